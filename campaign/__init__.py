@@ -1,0 +1,42 @@
+"""Multi-seed machine-learning studies on Slurm.
+
+Names load on first use: a run's process imports this package, and may have only the standard library.
+"""
+
+from __future__ import annotations
+
+import importlib
+
+TYPE_CHECKING = False  # importing typing would slow the start of every run
+if TYPE_CHECKING:
+    from campaign.errors import InputError as InputError
+    from campaign.files import fingerprint as fingerprint
+    from campaign.files import replacing as replacing
+    from campaign.results import Results as Results
+    from campaign.results import load as load
+    from campaign.run import Diverged as Diverged
+    from campaign.run import Run as Run
+    from campaign.task import DataPath as DataPath
+    from campaign.task import Params as Params
+    from campaign.task import Task as Task
+
+_HOMES = {
+    "DataPath": "task",
+    "Diverged": "run",
+    "InputError": "errors",
+    "Params": "task",
+    "Results": "results",
+    "Run": "run",
+    "Task": "task",
+    "fingerprint": "files",
+    "load": "results",
+    "replacing": "files",
+}
+__all__ = list(_HOMES)
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module 'campaign' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"campaign.{_HOMES[name]}"), name)

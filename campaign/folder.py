@@ -1,0 +1,101 @@
+"""Where a campaign's files are."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from campaign.errors import InputError, suggest
+
+
+def home() -> Path:
+    """The folder that holds the campaigns."""
+    return Path(os.environ.get("CAMPAIGN_DIR") or "runs").expanduser().absolute()
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: Path
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    @property
+    def ledger(self) -> Path:
+        return self.path / "ledger.sqlite"
+
+    @property
+    def orders(self) -> Path:
+        return self.path / "orders"
+
+    @property
+    def journals(self) -> Path:
+        return self.path / "journals"
+
+    @property
+    def attempts(self) -> Path:
+        return self.path / "attempts"
+
+    @property
+    def turns(self) -> Path:
+        return self.path / "turns"
+
+    @property
+    def slurm(self) -> Path:
+        return self.path / "slurm"
+
+    @property
+    def report(self) -> Path:
+        return self.path / "report"
+
+    @property
+    def cache(self) -> Path:
+        return self.path.parent / ".cache"
+
+    def order(self, number: int) -> Path:
+        return self.orders / f"{number:06}.json"
+
+    def code(self, version: str) -> Path:
+        return self.path / "code" / version
+
+    def run_dir(self, run: str) -> Path:
+        return self.path / "runs" / run
+
+    def claim(self, run: str, number: int) -> Path:
+        return self.attempts / f"{run}.{number}.claim"
+
+    def log(self, run: str, number: int) -> Path:
+        return self.attempts / f"{run}.{number}.log"
+
+    def record(self, run: str, number: int) -> Path:
+        """What the run's own process reports: progress, then its result."""
+        return self.attempts / f"{run}.{number}.jsonl"
+
+    def make(self) -> None:
+        for path in (self.orders, self.journals, self.attempts, self.turns):
+            path.mkdir(parents=True, exist_ok=True)
+
+
+def campaigns() -> list[Folder]:
+    """Every campaign in the home folder, by name."""
+    return [Folder(orders.parent) for orders in sorted(home().glob("*/orders")) if any(orders.glob("[0-9]*"))]
+
+
+def find(name: str | os.PathLike[str] | None) -> Folder:
+    """The campaign with this name or path, or else the one submitted last."""
+    if name is None and (home() / ".last").is_file():
+        last = Folder(home() / (home() / ".last").read_text(encoding="utf-8").strip())
+        if last.order(1).exists():
+            return last
+    if name is not None:
+        for path in (home() / name, Path(name).absolute()):
+            if Folder(path).order(1).exists():
+                return Folder(path)
+    known = campaigns()
+    if not known:
+        raise InputError(f"No campaign has been submitted in {home()}. Start with: campaign submit MANIFEST")
+    if name is None:
+        return max(known, key=lambda folder: folder.orders.stat().st_mtime)
+    raise InputError(f"No campaign '{name}' in {home()}. {suggest(name, (each.name for each in known))}")

@@ -1,0 +1,175 @@
+"""The nouns of a campaign, as plain data. docs/architecture.md says how they are stored."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+
+class State(StrEnum):
+    PENDING = "pending"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+class Cause(StrEnum):
+    ERROR = "error"
+    TIMEOUT = "timeout"
+    OUT_OF_MEMORY = "out_of_memory"
+    NODE_FAILURE = "node_failure"
+    PREEMPTED = "preempted"
+    LOST = "lost"
+    DIVERGED = "diverged"
+
+
+class Outcome(StrEnum):
+    """How an attempt ended, in terms of what happens to its run next."""
+
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"  # costs a retry
+    INTERRUPTED = "interrupted"  # not the run's fault: costs no retry
+    FINAL = "final"  # a failure that another attempt would only repeat
+    CANCELLED = "cancelled"
+
+
+@dataclass(slots=True)
+class Group:
+    """What a report needs to know of a group."""
+
+    name: str
+    task: str  # as the manifest names it; empty for a command
+    grid: dict[str, list[Any]]
+    metric: str | None = None
+    goal: str = "min"
+    compare: str | None = None
+    # Two factors, each with the two values of the `compare` axis that have it.
+    factorial: dict[str, list[Any]] = field(default_factory=dict)
+    sample: int | None = None  # how many of the grid's cells were drawn
+    select: str | None = None  # in a search, the validation metric that picks the winner
+    select_goal: str = "min"
+    note: str = ""  # shown with the group's results
+
+
+@dataclass(slots=True)
+class Recipe:
+    """How to execute a group's runs, as frozen by one `submit` or `retry`."""
+
+    key: str
+    function: str | None
+    command: list[str] | None
+    cwd: str
+    code: str  # the snapshot of the task's source, and so its version
+    packages: list[str]  # the installed packages in that snapshot; none where it holds the user's folder
+    pool: str
+    retries: int
+    interruptions: int
+    timeout: float | None  # seconds for one attempt
+    stop_signal: str
+    inputs: list[str]  # the parameters that name data
+
+
+@dataclass(slots=True)
+class Pool:
+    """One distinct resource request. Its workers are interchangeable."""
+
+    key: str
+    site: str | None  # the site's name; None for workers on this machine
+    options: dict[str, str]  # for sbatch
+    setup: list[str]
+    settings: dict[str, str]  # the site's #CAMPAIGN lines
+    per_gpu: int
+    per_process: int
+
+
+@dataclass(slots=True)
+class Attempt:
+    run: str
+    number: int  # from 1
+    worker: str
+    recipe: str = ""
+    started: float = 0.0  # Unix time
+    code: str = ""
+    data: dict[str, str] = field(default_factory=dict)  # fingerprints by parameter
+    node: str = ""
+    gpu: str = ""  # the model's name
+    gpus: float = 0.0  # its share of the cards, so that gpus × seconds is its cost
+    job: str = ""
+    shared: bool = False  # whether other runs could use its card or process
+    whole: bool = False  # whether it started with its allocation, and so had all the time there is
+    checkpoint: str = ""  # the fingerprint of its folder at the start
+    ended: float | None = None
+    outcome: Outcome | None = None  # None while it runs
+    cause: Cause | None = None
+    detail: str = ""  # one line for people
+    exit_code: int | None = None
+    advanced: bool = False  # whether it reported progress or left a new checkpoint
+    peak_memory: int | None = None  # bytes
+    packages: dict[str, str] = field(default_factory=dict)  # versions
+    metrics: dict[str, float] = field(default_factory=dict)  # may hold NaN
+    flags: dict[str, str] = field(default_factory=dict)  # name: detail
+
+    @property
+    def seconds(self) -> float:
+        return max(0.0, self.ended - self.started) if self.ended else 0.0
+
+
+@dataclass(slots=True)
+class RunRecord:
+    id: str
+    group: str
+    seed: int
+    params: dict[str, Any]  # resolved: defaults and grid values included
+    recipe: str = ""
+    position: int | None = None  # its place in the plan; None once the manifest no longer names it
+    floor: int = 0  # attempts up to this number came before the last `retry`, and are forgiven
+    stopped: str = ""  # why it was cancelled, or its group stopped early
+    state: State = State.PENDING
+    attempts: list[Attempt] = field(default_factory=list)
+
+    @property
+    def failure(self) -> Attempt | None:
+        """The last attempt that failed, also where a later one succeeded."""
+        return next((attempt for attempt in reversed(self.attempts) if attempt.cause), None)
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        return self.attempts[-1].metrics if self.state is State.SUCCEEDED else {}
+
+    @property
+    def flags(self) -> dict[str, str]:
+        return self.attempts[-1].flags if self.state is State.SUCCEEDED else {}
+
+
+@dataclass(slots=True)
+class Worker:
+    """One life of a worker. A requeued array task is a new worker with the same job."""
+
+    id: str
+    pool: str = ""
+    node: str = ""
+    job: str = ""  # empty on this machine
+    restarts: int = 0
+    cluster: str = ""
+    user: str = ""
+    pid: int = 0
+    born: str = ""  # tells the process from a later one with the same id
+    queued: float = 0.0  # seconds that it waited for its allocation
+    started: float = 0.0
+    ended: float | None = None
+    reason: str = ""  # why it ended
+
+
+@dataclass(slots=True)
+class Job:
+    """One array task or plain job that was sent to Slurm."""
+
+    id: str
+    pool: str = ""  # empty for the follow-up
+    order: int = 0  # the last order at the time
+    sent: float = 0.0
+    seen: int = 0  # how many attempts had been made by then
+    ended: float | None = None
+    state: str = ""  # Slurm's last word; DISMISSED where we cancelled it

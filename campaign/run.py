@@ -1,0 +1,81 @@
+"""What a task function is given. Standard library only, since it loads inside the user's container."""
+
+from __future__ import annotations
+
+import errno
+import json
+import os
+import time
+from pathlib import Path
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping
+    from typing import Any, SupportsFloat
+
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
+
+
+class Diverged(Exception):
+    """Raise this when training has become non-finite. It is a result, so the run is not retried."""
+
+
+def append(path: Path, record: Mapping[str, object], sync: bool = False) -> None:
+    """Add a JSON line to a file that has one writer. On a full disk, wait for room rather than lose it."""
+    # The leading newline ends whatever a torn write left.
+    line = ("\n" + json.dumps(record) + "\n").encode()
+    while True:
+        try:
+            with open(path, "ab") as file:
+                file.write(line)
+                if sync:
+                    file.flush()
+                    os.fsync(file.fileno())
+            return
+        except OSError as error:
+            if error.errno not in DISK_FULL:
+                raise
+            time.sleep(1)
+
+
+class Run:
+    """One run of a task. Make one yourself to call a task in a test or a debugger."""
+
+    def __init__(
+        self,
+        params: Mapping[str, Any],
+        seed: int,
+        dir: Path | str,
+        *,
+        cache: Path | str | None = None,
+        record: Path | None = None,
+        should_stop: Callable[[], bool] = lambda: False,
+    ) -> None:
+        self.params = dict(params)
+        self.seed = seed
+        self.dir = Path(dir)  # kept across attempts
+        self.cache = Path(cache) if cache else self.dir / ".cache"  # shared by all runs and campaigns
+        self.flags: dict[str, str] = {}
+        self.stopped = False  # whether the task has seen `stopping`
+        self._record = record
+        self._should_stop = should_stop
+        self.dir.mkdir(parents=True, exist_ok=True)
+
+    @property
+    def stopping(self) -> bool:
+        """Whether to save a checkpoint and return now.
+
+        Once a task has seen True, what it returns is not a result: it is called again with the same `dir`.
+        """
+        self.stopped = self.stopped or self._should_stop()
+        return self.stopped
+
+    def log(self, values: Mapping[str, SupportsFloat] | None = None, /, **named: SupportsFloat) -> None:
+        """Report progress, as in `run.log(epoch=3, val_loss=0.41)`, for `status` and the learning curves."""
+        numbers = {name: float(value) for name, value in {**(values or {}), **named}.items()}
+        if self._record:
+            append(self._record, {"progress": numbers})
+
+    def flag(self, name: str, detail: str = "") -> None:
+        """Mark this attempt's result as suspect. It stays in every statistic, and the report names it."""
+        self.flags[str(name)] = str(detail)

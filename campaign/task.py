@@ -1,0 +1,42 @@
+"""How a task declares its parameters, so that a manifest can be checked without loading torch."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict
+
+
+class Params(BaseModel):
+    """Base class of a task's parameters: a pydantic model that rejects unknown keys.
+
+    A validator that raises ValueError has its message shown with the manifest's file and line.
+    """
+
+    model_config = ConfigDict(
+        extra="forbid", allow_inf_nan=False, validate_default=True, protected_namespaces=()
+    )
+
+
+def existing(path: Path) -> Path:
+    """The absolute form of a path that must exist."""
+    path = path.expanduser().absolute()
+    if not path.exists():
+        raise ValueError(f"{path} does not exist")
+    return path
+
+
+# A file or folder that the task reads. Its content, not its name, is part of a run's identity.
+DataPath = Annotated[Path, AfterValidator(existing)]
+
+
+@dataclass(frozen=True)
+class Task:
+    """A function with declared parameters. Define it in a module that does not import torch."""
+
+    function: str  # "package.module:function", imported only where the run executes
+    params: type[Params]
+    metric: str | None = None  # the headline, where the manifest names none
+    goal: Literal["min", "max"] = "min"

@@ -1,0 +1,1 @@
+"""What a run does: one trainer, and a sub-package for each study."""

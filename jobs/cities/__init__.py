@@ -1,0 +1,1 @@
+"""Next-day forecasts for a city."""

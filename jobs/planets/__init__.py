@@ -1,0 +1,1 @@
+"""Graph forecasts of gridded atmospheres."""

@@ -1,0 +1,1 @@
+"""Four graph networks on hourly station weather."""

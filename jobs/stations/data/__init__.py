@@ -1,0 +1,1 @@
+"""Importing, fetching and checking station data sets."""

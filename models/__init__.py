@@ -1,0 +1,1 @@
+"""Networks: tensors in, tensors out. No files and no training loop."""
