@@ -1,0 +1,90 @@
+"""A group's runs, arranged by cell and by condition."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from campaign.records import Group, RunRecord, State
+from campaign.report.words import label
+from campaign.results import Results
+
+# A metric's name, or a function that gives a succeeded run's value.
+Metric = str | Callable[[RunRecord], float | None]
+
+# Okabe and Ito's colours, which stay apart under colour blindness, and then some of Paul Tol's.
+PALETTE = "#0072b2 #e69f00 #009e73 #cc79a7 #56b4e9 #d55e00 #332288 #999933 #882255 #44aa99".split()  # noqa: SIM905
+GREY = "#777777"
+
+
+@dataclass(eq=False)
+class Cell:
+    """One point of a grid, with its runs in every state."""
+
+    point: dict[str, Any]  # the value on each grid axis
+    runs: list[RunRecord] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return describe(self.point) or "all runs"
+
+    def values(self, metric: Metric) -> dict[int, float]:
+        """The finite values of the succeeded runs, by seed."""
+        found = {}
+        for run in self.runs:
+            if run.state is State.SUCCEEDED:
+                value = run.metrics.get(metric) if isinstance(metric, str) else metric(run)
+                if value is not None and math.isfinite(value):
+                    found[run.seed] = float(value)
+        return found
+
+
+def describe(point: Mapping[str, Any]) -> str:
+    """'agcrn, lr=0.003': a word speaks for itself, and any other value needs its axis."""
+    return ", ".join(
+        value
+        if isinstance(value, str) and len(value) > 3 and value[0].isalpha()
+        else f"{axis}={label(value)}"
+        for axis, value in point.items()
+    )
+
+
+def cells(results: Results, group: str) -> list[Cell]:
+    """The group's cells that have runs, in the order of its grid."""
+    grid = results.groups[group].grid
+    places = {axis: {label(value): place for place, value in enumerate(grid[axis])} for axis in grid}
+    found: dict[tuple[int, ...], Cell] = {}
+    for run in results.runs:
+        if run.group == group:
+            point = {axis: run.params.get(axis) for axis in grid}
+            # A task may have resolved a value to one that the grid spells otherwise.
+            key = tuple(places[axis].setdefault(label(point[axis]), len(places[axis])) for axis in grid)
+            found.setdefault(key, Cell(point)).runs.append(run)
+    return [found[key] for key in sorted(found)]
+
+
+def condition(group: Group, cell: Cell) -> dict[str, Any]:
+    """The cell's values on every axis but the compared one."""
+    return {axis: value for axis, value in cell.point.items() if axis != group.compare}
+
+
+def by_condition(group: Group, members: Iterable[Cell]) -> list[list[Cell]]:
+    """The sets of cells that differ only on the compared axis."""
+    found = defaultdict(list)
+    for cell in members:
+        found[tuple(map(label, condition(group, cell).values()))].append(cell)
+    return list(found.values())
+
+
+def colours(results: Results) -> dict[str, str]:
+    """The colour of each compared value, by its label, for every figure. Any other key gives grey."""
+    names = dict.fromkeys(
+        label(value)
+        for group in results.groups.values()
+        if group.compare
+        for value in group.grid[group.compare]
+    )
+    return defaultdict(lambda: GREY, {name: PALETTE[at % len(PALETTE)] for at, name in enumerate(names)})

@@ -1,0 +1,64 @@
+"""Values and numbers as people read them."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterable
+
+BLANK = "–"
+
+
+def label(value: object) -> str:
+    """A parameter's value as the manifest would spell it."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def style(size: float, digits: int = 4) -> str:
+    """The format that shows numbers of this size with so many significant digits."""
+    if not size or not math.isfinite(size):
+        return ".0f"
+    power = math.floor(math.log10(abs(size)))
+    return f",.{max(0, digits - 1 - power)}f" if -5 < power < 9 else f".{digits - 1}e"
+
+
+def number(value: float, digits: int = 4) -> str:
+    """A number with so many significant digits, or a dash for NaN."""
+    return BLANK if math.isnan(value) else format(value, style(value, digits))
+
+
+def count(amount: int, noun: str, plural: str = "") -> str:
+    return f"{amount:,} {noun if amount == 1 else plural or noun + 's'}"
+
+
+def listed(items: Iterable[object], most: int = 6) -> str:
+    """'a, b and c', or 'a, b and 7 more'."""
+    names = [str(item) for item in items]
+    if len(names) > most:
+        names[most - 1 :] = [f"{len(names) - most + 1:,} more"]
+    joint = "; " if any(", " in name for name in names) else ", "
+    last = "; and " if joint == "; " else " and "
+    return last.join([joint.join(names[:-1]), names[-1]]) if len(names) > 1 else "".join(names)
+
+
+def spans(seeds: Iterable[int]) -> str:
+    """'42..45, 50', as a manifest writes ranges."""
+    runs: list[list[int]] = []
+    for seed in sorted(seeds):
+        if runs and runs[-1][-1] == seed - 1:
+            runs[-1].append(seed)
+        else:
+            runs.append([seed])
+    return ", ".join(f"{run[0]}..{run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs)
+
+
+def shorten(text: str, most: int) -> str:
+    """Cut from the middle, since paths and settings that differ often do so at their ends."""
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[-((most - 1) // 2) :]}"
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("h", 3600), ("min", 60)):
+        if seconds >= 1.5 * size:
+            return f"{seconds / size:,.1f} {unit}"
+    return f"{seconds:.1f} s"
