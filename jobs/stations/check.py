@@ -1,0 +1,112 @@
+"""Whether the study can run on a network, and what it will have to adapt. Loads no torch."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from campaign import InputError
+from campaign_jobs.stations.climate import POOL, SMALL_POOL, Calendar
+from campaign_jobs.stations.network import Floats, Network
+from campaign_jobs.stations.split import PARTS, Split, split_hours, usable
+from campaign_jobs.stations.variables import HOURS_IN, LABELS, TARGETS
+
+PART_NAMES = {"train": "training", "val": "validation", "test": "test"}
+
+
+@dataclass(frozen=True)
+class Part:
+    name: str  # training, validation or test
+    first: str  # hours, as "2015-01-01 00:00"
+    last: str
+    hours: int
+    windows: int
+
+
+@dataclass(frozen=True)
+class Pools:
+    """The sizes of a variable's percentile pools, over the stations that have it."""
+
+    smallest: int
+    median: int
+    small: float  # the share under 200 values
+    empty: float  # the share with none
+
+
+@dataclass(frozen=True)
+class Assessment:
+    problem: str = ""  # why the study cannot run at all; empty if it can
+    parts: list[Part] = field(default_factory=list)
+    pools: dict[str, Pools] = field(default_factory=dict)
+    targets: list[str] = field(default_factory=list)  # the regression targets that can be scored
+    labels: list[str] = field(default_factory=list)  # likewise for detection
+    notes: list[str] = field(default_factory=list)  # sentences on what the study adapts
+
+
+def stamp(hour: np.datetime64) -> str:
+    return str(hour.astype("datetime64[m]")).replace("T", " ")
+
+
+def unscorable(values: Floats, split: Split) -> str:
+    """The first part in which no window has a value to forecast, or nothing."""
+    for part in PARTS:
+        hours: slice = getattr(split, part)
+        if np.isnan(values[hours.start + HOURS_IN : hours.stop]).all():
+            return PART_NAMES[part]
+    return ""
+
+
+def _pools(sizes: NDArray[np.int64]) -> Pools:
+    sizes = sizes[..., sizes.any(axis=(0, 1))]
+    return Pools(
+        int(sizes.min()),
+        int(np.median(sizes)),
+        float((sizes < SMALL_POOL).mean()),
+        float((sizes == 0).mean()),
+    )
+
+
+def _pool_notes(pools: dict[str, Pools]) -> list[str]:
+    notes = []
+    if small := [f"{p.small:.1%} for {name} (smallest {p.smallest})" for name, p in pools.items() if p.small]:
+        notes.append(
+            f"Some percentile pools (±{POOL[0]} days, ±{POOL[1]} hour) hold under {SMALL_POOL} values, which "
+            f"makes their thresholds noisy: {', '.join(small)}."
+        )
+    if empty := [f"{p.empty:.1%} for {name}" for name, p in pools.items() if p.empty]:
+        notes.append(
+            "The training hours do not cover the whole calendar. An empty pool takes its station's static "
+            f"threshold, so those labels follow the seasons: {', '.join(empty)}."
+        )
+    return notes
+
+
+def assess(network: Network, max_missing: float | None = None) -> Assessment:
+    times = network.times
+    parts: list[Part] = []
+    try:
+        split = split_hours(times)
+        for part, name in PART_NAMES.items():
+            hours = times[getattr(split, part)]
+            parts.append(Part(name, stamp(hours[0]), stamp(hours[-1]), len(hours), len(split.starts(part))))
+        network, notes = usable(network, split, max_missing)
+    except InputError as error:
+        return Assessment(str(error), parts)
+
+    calendar = Calendar(times, split.train)
+    pools = {}
+    for name in dict.fromkeys(TARGETS + LABELS):
+        if not (lacking := unscorable(network.values[name], split)):
+            pools[name] = _pools(calendar.pool_sizes(network.values[name]))
+        elif lacking != PART_NAMES["train"]:
+            notes.append(f"The {lacking} hours hold no {name}, so it is not scored.")
+    return Assessment(
+        "" if pools else "No variable that the study forecasts has values in all three parts of the split.",
+        parts,
+        pools,
+        [name for name in TARGETS if name in pools],
+        [name for name in LABELS if name in pools],
+        notes + _pool_notes(pools),
+    )

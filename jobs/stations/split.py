@@ -1,0 +1,80 @@
+"""The cut into training, validation and test hours, and what the training hours allow a study to use."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from campaign import InputError
+from campaign_jobs.stations.network import Network
+from campaign_jobs.stations.variables import WINDOW
+
+PARTS = ("train", "val", "test")
+FEWEST_STATIONS = 4
+FEWEST_VALUES = 48  # of one variable at one station in training; fewer give no usable mean and SD
+
+
+@dataclass(frozen=True)
+class Split:
+    """Hour indices into a network's values."""
+
+    train: slice
+    val: slice
+    test: slice
+
+    def starts(self, part: str, stride: int = 1) -> NDArray[np.int64]:
+        """The first input hour of every `stride`-th window that lies wholly in a part."""
+        hours: slice = getattr(self, part)
+        return np.arange(hours.start, hours.stop - WINDOW + 1, stride)
+
+
+def split_hours(times: NDArray[np.datetime64]) -> Split:
+    """60/20/20 in time order. The cuts move to the nearest year ends where that keeps the shares close."""
+    total = len(times)
+    if total < 5 * WINDOW:
+        raise InputError(
+            f"The record is {total} hours long. It takes {5 * WINDOW} to give validation and test "
+            f"one window of {WINDOW} hours each."
+        )
+    first, second = total * 3 // 5, total * 4 // 5
+    new_years = np.flatnonzero(times == times.astype("datetime64[Y]"))
+    if len(new_years):
+        a, b = (int(new_years[np.abs(new_years - cut).argmin()]) for cut in (first, second))
+        if a >= 0.49 * total and min(b - a, total - b) >= max(0.1 * total, WINDOW):
+            first, second = a, b
+    return Split(slice(0, first), slice(first, second), slice(second, total))
+
+
+def usable(network: Network, split: Split, max_missing: float | None = None) -> tuple[Network, list[str]]:
+    """The network without what its training hours cannot support, and a sentence on each omission.
+
+    `max_missing` is the share of training values, over the variables that the network has, that a station
+    may lack.
+    """
+    counts = np.array([(~np.isnan(values[split.train])).sum(0) for values in network.values.values()])
+    enough = counts >= FEWEST_VALUES  # [variables, stations]
+    kept = enough.any(0)
+    notes = _note(network, ~kept, f"Left out for having under {FEWEST_VALUES} training values")
+    if max_missing is not None and kept.any():
+        gappy = kept & (1 - counts[enough.any(1)].mean(0) / split.train.stop > max_missing)
+        notes += _note(network, gappy, f"Left out for lacking over {100 * max_missing:g}% of training values")
+        kept &= ~gappy
+    if kept.sum() < FEWEST_STATIONS:
+        raise InputError(
+            " ".join([f"The study needs {FEWEST_STATIONS} stations, and {kept.sum()} are usable.", *notes])
+        )
+    values = {}
+    for (name, series), has in zip(network.values.items(), enough, strict=True):
+        values[name] = np.where(has, series, np.nan)
+        if (has & kept).any():
+            notes += _note(network, kept & ~has, f"No {name} to train on, so it is neither read nor scored")
+        else:
+            notes.append(f"The training hours hold no {name}: it is neither an input nor scored.")
+    return replace(network, values=values).keeping(kept), notes
+
+
+def _note(network: Network, chosen: NDArray[np.bool_], reason: str) -> list[str]:
+    ids = [station.id for station, named in zip(network.stations, chosen, strict=True) if named]
+    return [f"{reason}: station{'s' * (len(ids) > 1)} {', '.join(ids)}."] if ids else []
