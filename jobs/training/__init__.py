@@ -1,0 +1,1 @@
+"""The trainer that every study uses. Only `params` loads without torch."""
