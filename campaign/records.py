@@ -62,13 +62,13 @@ class Recipe:
     command: list[str] | None
     cwd: str
     code: str  # the snapshot of the task's source, and so its version
-    packages: list[str]  # the installed packages in that snapshot; none where it holds the user's folder
     pool: str
     retries: int
     interruptions: int
     timeout: float | None  # seconds for one attempt
     stop_signal: str
     inputs: list[str]  # the parameters that name data
+    metric: str | None  # where there is a headline, a run that gives no numbers has failed
 
 
 @dataclass(slots=True)
@@ -82,6 +82,8 @@ class Pool:
     settings: dict[str, str]  # the site's #CAMPAIGN lines
     per_gpu: int
     per_process: int
+    python: str  # the interpreter that submitted
+    runtime: str  # the snapshot of this package that its workers run
 
 
 @dataclass(slots=True)
@@ -156,6 +158,7 @@ class Worker:
     user: str = ""
     pid: int = 0
     born: str = ""  # tells the process from a later one with the same id
+    memory: int = 0  # megabytes allocated
     queued: float = 0.0  # seconds that it waited for its allocation
     started: float = 0.0
     ended: float | None = None
@@ -168,8 +171,13 @@ class Job:
 
     id: str
     pool: str = ""  # empty for the follow-up
-    order: int = 0  # the last order at the time
     sent: float = 0.0
     seen: int = 0  # how many attempts had been made by then
     ended: float | None = None
-    state: str = ""  # Slurm's last word; DISMISSED where we cancelled it
+    state: str = ""  # Slurm's last word; DISMISSED where we cancelled it, GONE where nobody knows
+    order: int = 0  # the last order when it was sent or, once ended, when that was noticed
+
+
+def plain(record: Any) -> dict[str, Any]:
+    """A record's fields. Unlike `asdict` it copies nothing, which matters for 100,000 of them."""
+    return {name: getattr(record, name) for name in record.__slots__}

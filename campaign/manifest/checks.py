@@ -1,0 +1,107 @@
+"""Mistakes that span several keys of a group."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from campaign import placeholders
+from campaign.errors import suggest
+from campaign.manifest.document import Document, Key
+from campaign.manifest.schema import GroupSpec, Manifest
+
+SHELLS = {"sh", "bash", "dash", "zsh", "ksh"}
+
+
+def listed(value: Any, axis: list[Any]) -> list[Any]:
+    """The values that an override's `when` accepts: one, or any of a list."""
+    return value if isinstance(value, list) and value not in axis else [value]
+
+
+def check_group(document: Document, manifest: Manifest, name: str) -> None:
+    spec = manifest.groups[name]
+
+    def require(key: Key, value: object, choices: Iterable[Any], what: str) -> None:
+        if value not in list(choices):
+            raise document.error(("groups", name, *key), f"{value!r} is not {what}. {suggest(value, choices)}")
+
+    if (spec.task is None) == (spec.command is None):
+        raise document.error(("groups", name), "a group has either `task` or `command`.")
+    sections: dict[Key, dict[str, Any]] = {
+        ("params",): manifest.params,
+        ("groups", name, "params"): spec.params,
+        ("groups", name, "grid"): spec.grid,
+    }
+    for number, override in enumerate(spec.overrides):
+        sections["groups", name, "overrides", number, "set"] = override.set
+        for axis, wanted in override.when.items():
+            key = ("overrides", number, "when", axis)
+            choices = {each: [value] for each, value in (manifest.params | spec.params).items()} | spec.grid
+            require(key, axis, choices, "a grid axis or parameter of this group")
+            for value in listed(wanted, choices[axis]):
+                require(key, value, choices[axis], f"a value of {axis}")
+    for place, values in sections.items():
+        if "seed" in values:
+            raise document.error((*place, "seed"), "give seeds under `seeds`, and read them from run.seed.")
+        if place[-1] != "grid" and len(place) > 1 and (both := sorted(values.keys() & spec.grid.keys())):
+            raise document.error((*place, both[0]), "this is also a grid axis; keep one of the two.")
+    known = {key for values in sections.values() for key in values}
+    for number, key_name in enumerate(spec.inputs):
+        require(("inputs", number), key_name, sorted(known), "a parameter of this group")
+    if spec.compare:
+        require(("compare",), spec.compare, spec.grid, "a grid axis")
+    if spec.factorial:
+        _check_factorial(document, name, spec)
+    if spec.command and spec.resources.per_process > 1:
+        raise document.error(("groups", name, "resources"), "commands cannot share a process; use per_gpu.")
+
+
+def _check_factorial(document: Document, name: str, spec: GroupSpec) -> None:
+    levels = spec.grid.get(spec.compare or "", [])
+    sides = list(spec.factorial.values())
+    # A narrowed grid may lack some corners; the report then says that it cannot tell.
+    shaped = len(sides) == 2 and all(len(side) == 2 for side in sides)
+    if not levels or not shaped or sum(value in sides[1] for value in sides[0]) != 1:
+        raise document.error(
+            ("groups", name, "factorial"),
+            "name two factors, each with the two values of the `compare` axis that have it; one value has both.",
+        )
+    for factor, side in spec.factorial.items():
+        for value in side:
+            if len(levels) >= 4 and value not in levels:
+                message = f"{value!r} is not a value of {spec.compare}. {suggest(value, levels)}"
+                raise document.error(("groups", name, "factorial", factor), message)
+
+
+def check_program(document: Document, name: str, command: list[str], cwd: Path) -> None:
+    """A script that the command names must exist."""
+    interpreted = re.fullmatch(r"python[0-9.]*|Rscript|julia|(ba|da|z|k)?sh", Path(command[0]).name)
+    number = 1 if interpreted and command[1:] else 0
+    word = command[number]
+    if re.fullmatch(r"\./[^{]+|[^-{][^{]*\.(py|sh|R|jl)", word) and not (cwd / word).exists():
+        nearby = [path.name for path in cwd.iterdir() if path.suffix == Path(word).suffix]
+        if number or "/" in word:
+            raise document.error(("groups", name, "command", number), f"no {word} in {cwd}. {suggest(word, nearby)}")
+
+
+def check_marks(document: Document, name: str, command: list[str], params: dict[str, Any]) -> None:
+    """Every `{mark}` must have a value, and no value may be read as shell code."""
+    for number, word in enumerate(command):
+        key = ("groups", name, "command", number)
+        is_script = number > 1 and Path(command[0]).name in SHELLS and re.fullmatch(r"-\w*c", command[number - 1])
+        for mark in placeholders.names(word) if "{" in word else []:
+            if mark in placeholders.BUILT_IN:
+                continue
+            if mark not in params:
+                hint = suggest(mark, [*params, *placeholders.BUILT_IN])
+                raise document.error(key, f"{{{mark}}} is not a parameter. {hint} For braces, write {{{{ }}}}.")
+            value = placeholders.text(params[mark])
+            if is_script and shlex.quote(value) != value:
+                raise document.error(
+                    key,
+                    f"the shell would read {value!r} as code. Pass it as an argument: "
+                    f"""[sh, -c, 'echo "$1"', sh, "{{{mark}}}"]""",
+                )

@@ -1,0 +1,195 @@
+"""The keys of a manifest, and one message for the first thing that is wrong with them."""
+
+from __future__ import annotations
+
+import re
+import typing
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StrictInt,
+    ValidationError,
+    model_validator,
+)
+
+from campaign import units
+from campaign.errors import InputError, suggest
+from campaign.manifest.document import Document, Key
+
+MOST_RUNS = 200_000
+
+
+def _name(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}", text):
+        raise ValueError(f"{text!r} cannot be a name. Use up to 64 letters, digits, '.', '_' and '-'.")
+    return text
+
+
+def _seeds(value: object) -> list[int]:
+    seeds: dict[int, None] = {}
+    for item in value if isinstance(value, list) else str(value).split(","):
+        match = re.fullmatch(r"\s*([0-9]{1,20})\s*(?:\.\.\s*([0-9]{1,20})\s*)?", str(item))
+        if not match or int(match[2] or match[1]) < int(match[1]):
+            raise ValueError(f"{item!r} is not a seed or a rising range. Write 42..51 or [1, 2, 3].")
+        first, last = int(match[1]), int(match[2] or match[1])
+        if len(seeds) + last - first >= MOST_RUNS:
+            raise ValueError(f"that many seeds are over the limit of {MOST_RUNS:,} runs.")
+        if last >= 2**32:
+            raise ValueError(f"{last} is too large: NumPy takes seeds below 2^32.")
+        seeds |= dict.fromkeys(range(first, last + 1))
+    if not seeds:
+        raise ValueError("name at least one seed.")
+    return list(seeds)
+
+
+def _time(text: str) -> str:
+    if not units.seconds(text):
+        raise ValueError(f"{text!r} is not a time. Write minutes, MM:SS, HH:MM:SS or D-HH:MM:SS.")
+    return text.strip()
+
+
+def _memory(text: str) -> str:
+    size = units.megabytes(text)
+    if not size:
+        raise ValueError(f"{text!r} is not an amount of memory. Write 16G or 500M.")
+    return f"{size}M" if size % 1024 else f"{size // 1024}G"
+
+
+def _command(value: object) -> object:
+    if isinstance(value, str):
+        raise ValueError('a command is a list of words, with no shell: [python, train.py, --seed, "{seed}"]')
+    for word in value if isinstance(value, list) else []:
+        if isinstance(word, dict) and len(word) == 1:
+            raise ValueError(f'put quotes around "{{{next(iter(word))}}}", or YAML reads it as a mapping.')
+    return value
+
+
+Name = Annotated[str, AfterValidator(_name)]
+Seeds = Annotated[list[int], BeforeValidator(_seeds)]
+Time = Annotated[str, AfterValidator(_time)]
+Count = Annotated[StrictInt, Field(ge=0, le=10_000)]
+Positive = Annotated[StrictInt, Field(ge=1, le=MOST_RUNS)]
+Goal = Literal["min", "max"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_means_absent(cls, data: object) -> object:
+        if not isinstance(data, dict):
+            return data
+        return {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}
+
+
+class Resources(Section):
+    gpus: Count | None = None
+    cpus: Positive | None = None
+    memory: Annotated[str, AfterValidator(_memory)] | None = None
+    time: Time | None = None
+    per_gpu: Positive = 1
+    per_process: Positive = 1
+
+
+class Override(Section):
+    when: dict[str, Any]
+    set: dict[str, Any]
+
+
+class Common(Section):
+    """What the top level gives to every group, unless the group says otherwise."""
+
+    seeds: Seeds = [0]
+    retries: Count = 2
+    interruptions: Count = 20
+    timeout: Time | None = None
+    resources: Resources = Field(default_factory=Resources)
+    params: dict[str, Any] = {}
+    note: str = ""
+
+
+class GroupSpec(Common):
+    task: str | None = None
+    command: Annotated[list[str], BeforeValidator(_command), Field(min_length=1)] | None = None
+    grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
+    overrides: list[Override] = []
+    inputs: list[str] = []
+    stop_signal: Literal["TERM", "INT", "USR1", "USR2"] = "TERM"
+    metric: str | None = None
+    goal: Goal | None = None
+    compare: str | None = None
+    factorial: dict[str, list[Any]] = {}
+    sample: Positive | None = None
+    sample_seed: StrictInt = 0
+    select: str | None = None
+    select_goal: Goal = "min"
+
+
+class Manifest(Common):
+    name: Name
+    site: str | None = None
+    groups: Annotated[dict[Name, GroupSpec], Field(min_length=1)]
+
+
+def _field_type(model: Any, path: Key) -> Any:
+    """The annotation at a path into nested models, lists and mappings."""
+    for part in path:
+        if hasattr(model, "model_fields"):
+            model = model.model_fields[part].annotation if part in model.model_fields else None
+        else:
+            inner = [each for each in typing.get_args(model) if each is not type(None)]
+            model = inner[-1] if inner else None
+    return model
+
+
+def _choices(annotation: Any) -> list[Any]:
+    if typing.get_origin(annotation) is Literal:
+        return list(typing.get_args(annotation))
+    return [choice for each in typing.get_args(annotation) for choice in _choices(each)]
+
+
+def explain(error: ValidationError, model: Any, document: Document, locate: Callable[[Key], Key]) -> InputError:
+    """The first of pydantic's complaints, in our words and with its place."""
+    # A misspelt key also shows as a missing one, and the spelling is the better message.
+    first = min(error.errors(), key=lambda each: (each["type"] != "extra_forbidden", each["type"] != "value_error"))
+    path: Key = tuple(part for part in first["loc"] if not re.search(r"\[", str(part)))
+    value = first["input"]
+    if first["type"] == "extra_forbidden":
+        known = getattr(_field_type(model, path[:-1]), "model_fields", {})
+        message = f"unknown key. {suggest(path[-1], known)}"
+    elif first["type"] == "literal_error" and (choices := _choices(_field_type(model, path))):
+        message = f"{value!r} is not a choice. {suggest(value, choices)}"
+    elif first["type"] == "missing":
+        message = "this key is required."
+    elif first["type"] == "value_error":
+        message = first["msg"].removeprefix("Value error, ")
+    elif first["type"] in ("model_type", "dict_type"):
+        message = f"expected keys and values, not {value!r:.60}."
+    else:
+        message = f"{first['msg']}; got {value!r:.60}."
+    return document.error(locate(path), message)
+
+
+def validate(document: Document) -> Manifest:
+    """The manifest, with each group holding the settings that it inherits."""
+    data = {
+        key: value
+        for key, value in document.data.items()
+        if key in Manifest.model_fields or key not in document.anchors
+    }
+    try:
+        manifest = Manifest.model_validate(data)
+    except ValidationError as error:
+        raise explain(error, Manifest, document, lambda path: path) from None
+    for group in manifest.groups.values():
+        for key in {"seeds", "retries", "interruptions", "timeout"} - group.model_fields_set:
+            setattr(group, key, getattr(manifest, key))
+        group.resources = manifest.resources.model_copy(update=group.resources.model_dump(exclude_unset=True))
+    return manifest

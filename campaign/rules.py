@@ -1,0 +1,67 @@
+"""The life of a run, as pure functions of its attempts."""
+
+from __future__ import annotations
+
+from campaign.records import Attempt, Cause, Outcome, Recipe, RunRecord, State
+
+HALTED = "stopped early: "
+
+
+def recent(run: RunRecord) -> list[Attempt]:
+    """The attempts since the run was last retried."""
+    return [attempt for attempt in run.attempts if attempt.number > run.floor]
+
+
+def state(run: RunRecord, recipe: Recipe) -> State:
+    if not run.attempts:
+        return State.CANCELLED if run.stopped else State.PENDING
+    last = run.attempts[-1]
+    if last.outcome is Outcome.SUCCEEDED:
+        return State.SUCCEEDED
+    if last.outcome is None:
+        return State.CANCELLED if run.stopped else State.RUNNING
+    attempts = recent(run)
+    outcomes = [attempt.outcome for attempt in attempts]
+    if outcomes and outcomes[-1] is Outcome.CANCELLED:
+        return State.CANCELLED
+    if (
+        Outcome.FINAL in outcomes[-1:]
+        or outcomes.count(Outcome.FAILED) > recipe.retries
+        or outcomes.count(Outcome.INTERRUPTED) > recipe.interruptions
+        or sum(each.cause is Cause.OUT_OF_MEMORY and not each.shared for each in attempts) > 1
+        or (run.stopped.startswith(HALTED) and Outcome.FAILED in outcomes)
+    ):
+        return State.FAILED
+    return State.CANCELLED if run.stopped else State.PENDING
+
+
+def needs_solitude(run: RunRecord) -> bool:
+    """Whether company may have harmed it: then it gets the card and the process to itself."""
+    return any(
+        attempt.cause is Cause.OUT_OF_MEMORY
+        or (
+            attempt.shared
+            and attempt.outcome is Outcome.INTERRUPTED
+            and (attempt.cause is Cause.ERROR or (attempt.cause is Cause.TIMEOUT and attempt.whole and not attempt.advanced))
+        )
+        for attempt in recent(run)
+    )
+
+
+def needs_whole_allocation(run: RunRecord) -> bool:
+    """Whether it met a time limit with nothing to show, so that another late start would be wasted too."""
+    return any(
+        attempt.cause is Cause.TIMEOUT and attempt.outcome is Outcome.INTERRUPTED and not attempt.advanced
+        for attempt in recent(run)[-1:]
+    )
+
+
+def authority(attempt: Attempt) -> tuple[bool, bool, bool, bool, float]:
+    """Of two accounts of one attempt the higher counts, whichever is read first."""
+    return (
+        attempt.outcome is not None,
+        attempt.outcome is Outcome.SUCCEEDED,
+        attempt.cause is Cause.NODE_FAILURE,
+        attempt.cause is not Cause.LOST,
+        -(attempt.ended or 0.0),
+    )

@@ -1,0 +1,41 @@
+"""Times and sizes, as Slurm writes them and as people read them."""
+
+from __future__ import annotations
+
+import re
+
+TIME = re.compile(r"(?:([0-9]{1,4})-)?([0-9]{1,7})(?::([0-9]{1,2}))?(?::([0-9]{1,2}))?")
+MEMORY = re.compile(r"([0-9]{1,9}(?:\.[0-9]+)?) ?(?:([KMGT])I?B?)?")
+
+
+def seconds(text: str) -> int | None:
+    """A Slurm time in seconds, or None if it is not one (such as UNLIMITED)."""
+    match = TIME.fullmatch(text.strip())
+    if not match:
+        return None
+    days, *rest = match.groups()
+    parts = [int(part) for part in rest if part is not None]
+    # Without days, one or two numbers start at minutes: 50:00 is 50 minutes.
+    units = (3600, 60, 1) if days or len(parts) == 3 else (60, 1)
+    return int(days or 0) * 86400 + sum(part * unit for part, unit in zip(parts, units, strict=False))
+
+
+def clock(total: float) -> str:
+    """Seconds as a Slurm time."""
+    return f"{int(total) // 3600:02}:{int(total) // 60 % 60:02}:{int(total) % 60:02}"
+
+
+def megabytes(text: str) -> int | None:
+    match = MEMORY.fullmatch(text.strip().upper())
+    return round(float(match[1]) * 1024 ** ("KMGT".index(match[2] or "M") - 1)) if match else None
+
+
+def span(total: float) -> str:
+    """A rough length of time."""
+    if total < 100:
+        return f"{total:.0f} s"
+    return f"{total / 60:.0f} min" if total < 6000 else f"{total / 3600:.1f} h"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
