@@ -13,9 +13,9 @@ import pandas as pd
 
 from campaign.records import Group
 from campaign.report import stats
-from campaign.report.cells import Cell, Metric, by_condition, cells, condition
+from campaign.report.grid import Cell, Metric, by_condition, cells, condition
 from campaign.report.stats import Floats
-from campaign.report.tables import frame
+from campaign.report.frames import frame
 from campaign.results import Results
 
 MOST_PAIRED = 50  # values in a condition; beyond that, only the leader is paired with the others
@@ -89,12 +89,16 @@ def compare_cells(group: Group, members: Sequence[Cell], metric: Metric, goal: s
     direction = stats.sign(goal)
     ranks, pairs, leaders = [], [], []
     family = 0
+    seeds_of = {cell: cell.values(metric) for cell in members}
+    spread_of = dict(
+        zip(members, stats.summarise_all([list(each.values()) for each in seeds_of.values()]), strict=True)
+    )
     for rivals in by_condition(group, members):
         where = condition(group, rivals[0])
         names = [cell.point[group.compare] for cell in rivals]
-        by_seed = [cell.values(metric) for cell in rivals]
+        by_seed = [seeds_of[cell] for cell in rivals]
         values = [list(seeds.values()) for seeds in by_seed]
-        spreads = stats.summarise_all(values)
+        spreads = [spread_of[cell] for cell in rivals]
         means = np.array([spread.mean for spread in spreads])
         # A ranking needs two to rank.
         scored = [at for at, sample in enumerate(values) if sample]

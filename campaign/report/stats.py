@@ -20,6 +20,8 @@ DRAWS = 10_000
 SEED = 0
 PRECISION = 0.01  # of the mean, for `seeds_needed`
 BLOCK = 1 << 21  # numbers held at once while resampling
+MOST_KEPT = 50  # values in a sample whose resamples are worth keeping in memory
+OUTLIER_LEVEL = 0.001
 MOST_EXACT = 50  # runs a side for the exact Mann–Whitney test
 MOST_PERMUTATIONS = 1_000  # for the exact test where values tie
 
@@ -80,27 +82,90 @@ def _tally(indices: NDArray[np.int64], n: int) -> Floats:
     return np.bincount(flat, minlength=len(indices) * n).reshape(-1, n).astype(float)
 
 
-def _interval(draws: Floats) -> Floats:
-    """The 2.5th and 97.5th percentiles of each row of (rows, DRAWS): (rows, 2). Sorts `draws` in place."""
-    draws.sort(axis=1)  # several times faster than the partitions of np.quantile
+def _interval(draws: Floats, repeats: NDArray[np.int64] | None = None) -> Floats:
+    """The 2.5th and 97.5th percentiles of each row of (rows, draws): (rows, 2).
+
+    With `repeats`, each column stands for so many draws.
+    """
     places = np.array([0.025, 0.975]) * (DRAWS - 1)
     below = places.astype(int)
-    return draws[:, below] + (places - below) * (draws[:, below + 1] - draws[:, below])
+    wanted = np.concatenate([below, below + 1])
+    if repeats is None:
+        found = np.sort(draws, axis=1)[:, wanted]  # several times faster than the partitions of np.quantile
+    else:
+        order = np.argsort(draws, axis=1)
+        columns = (repeats[order].cumsum(axis=1)[:, None] <= wanted[:, None]).sum(axis=2)
+        found = np.take_along_axis(draws, np.take_along_axis(order, columns, axis=1), axis=1)
+    return np.asarray(found[:, :2] + (places - below) * (found[:, 2:] - found[:, :2]))
+
+
+def _fresh_weights(n: int, seed: int) -> Iterator[Floats]:
+    """Blocks (2, n, draws): the weight of each sorted value in a resample's mean, and in its IQM."""
+    cut = n // 4
+    for indices in _draws(n, seed):
+        indices.sort(axis=1)
+        yield np.stack([_tally(indices, n).T / n, _tally(indices[:, cut : n - cut], n).T / (n - 2 * cut)])
+
+
+@functools.lru_cache(maxsize=16)
+def _kept_weights(n: int, seed: int) -> list[Floats]:
+    return list(_fresh_weights(n, seed))
+
+
+def _resample(rows: Floats, seed: int) -> Floats:
+    """The mean and the IQM of every resample of sorted rows (samples, n): (2, samples, DRAWS)."""
+    n = rows.shape[1]
+    parts = [rows @ block for block in (_kept_weights if n <= MOST_KEPT else _fresh_weights)(n, seed)]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=2)
+
+
+@functools.cache
+def _distinct_weights(n: int) -> tuple[Floats, NDArray[np.int64]]:
+    weights = _kept_weights(n, SEED)[0]
+    codes = (n + 1) ** np.arange(n) @ np.rint(weights[0] * n)
+    _, first, repeats = np.unique(codes, return_index=True, return_counts=True)
+    return weights[:, :, first], repeats
 
 
 def _bootstrap(rows: Floats) -> Floats:
-    """Intervals of the mean and the IQM for sorted rows (samples, n): (samples, 4).
+    """Intervals of the mean and the IQM for sorted rows (samples, n): (samples, 4)."""
+    if rows.shape[1] > 6:
+        return np.hstack([_interval(draws) for draws in _resample(rows, SEED)])
+    # Six values have only 462 distinct resamples, so each is worked out once.
+    weights, repeats = _distinct_weights(rows.shape[1])
+    return np.hstack([_interval(draws, repeats) for draws in rows @ weights])
 
-    Both are weighted sums of the sorted values, so one matrix product resamples every row.
+
+def contrast_intervals(samples: Sequence[ArrayLike], contrasts: Floats) -> Floats:
+    """Intervals of weighted sums (contrasts, samples) of the samples' means, and of their IQMs: (2, contrasts, 2).
+
+    Each sample is resampled on its own. NaN unless all have two values.
     """
-    n = rows.shape[1]
-    cut = n // 4
-    means, iqms = [], []
-    for indices in _draws(n, SEED):
-        indices.sort(axis=1)
-        means.append(rows @ _tally(indices, n).T)
-        iqms.append(rows @ _tally(indices[:, cut : n - cut], n).T)
-    return np.hstack([_interval(np.hstack(means)) / n, _interval(np.hstack(iqms)) / (n - 2 * cut)])
+    kept = [finite(sample) for sample in samples]
+    if min(values.size for values in kept) < 2:
+        return np.full((2, len(contrasts), 2), np.nan)
+    draws = np.hstack([_resample(values[None], SEED + place) for place, values in enumerate(kept)])
+    return np.stack([_interval(sums) for sums in contrasts @ draws])
+
+
+def outliers(values: ArrayLike) -> NDArray[np.bool_]:
+    """Which of these finite values lie too far from the rest to be luck: a generalised ESD test at 0.1%."""
+    from scipy.special import stdtrit
+
+    array = np.asarray(values, dtype=float)
+    array = array / (np.abs(array).max(initial=0) or 1)
+    found = np.zeros(array.size, dtype=bool)
+    removed = found.copy()
+    for _ in range(min(array.size // 4, 50)):
+        furthest = np.argmax(np.where(removed, -1, np.abs(array - array[~removed].mean())))
+        removed[furthest] = True
+        rest = array[~removed]
+        # The floor keeps one small step of a coarse metric from being infinitely many SDs.
+        scale = max(rest.std(ddof=1), 1e-3 * abs(rest.mean())) * math.sqrt(1 + 1 / rest.size)
+        limit = stdtrit(rest.size - 1, 1 - OUTLIER_LEVEL / (2 * (rest.size + 1)))
+        if abs(array[furthest] - rest.mean()) > limit * scale:
+            found = removed.copy()
+    return found
 
 
 def seeds_needed(cv: Floats) -> Floats:
@@ -146,7 +211,7 @@ def summarise_all(samples: Sequence[ArrayLike]) -> list[Summary]:
             found[place] = Summary(1, mean=only, iqm=only, reason="one seed shows no spread")
         elif values.size:
             by_size[values.size].append(place)
-    step = BLOCK // DRAWS
+    step = BLOCK // DRAWS // 2
     for places in by_size.values():
         for batch in (places[start : start + step] for start in range(0, len(places), step)):
             for place, summary in zip(batch, _summaries(np.array([kept[at] for at in batch])), strict=True):
@@ -176,7 +241,7 @@ def _win(ranks_a: tuple[int, ...], ranks_b: tuple[int, ...]) -> Win:
         return Win(p, math.nan, math.nan, None)
     if p in (0, 1):
         return Win(p, p, p, True)
-    blocks = (_kept_counts if a.size + b.size <= 200 else _fresh_counts)(a.size, b.size)
+    blocks = (_kept_counts if max(a.size, b.size) <= MOST_KEPT else _fresh_counts)(a.size, b.size)
     lost = [np.einsum("ij,ij->j", counts, reach[below] + reach[above]) for counts, reach in blocks]
     low, high = _interval(1 - np.concatenate(lost)[None] / (2 * pairs))[0].tolist()
     return Win(p, low, high, low > 0.5 or high < 0.5)

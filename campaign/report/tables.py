@@ -1,68 +1,113 @@
-"""The tables that programs read: runs.csv, cells.csv and failures.csv."""
+"""The tables that programs read: runs.csv, cells.csv, comparisons.csv and failures.csv."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import pandas as pd
 
+from campaign.records import Attempt, Cause, Outcome
+from campaign.report.analysis import Analysis, analyse, missing, origins
+from campaign.report.comparing import PAIRS
+from campaign.report.frames import Row, column, frame, headings
+from campaign.report.stats import Summary
 from campaign.results import Results
 
 RUNS = ["id", "group", "seed", "state", "attempts", "flag"]
+CELLS = ["group", "metric", "n", "expected", *Summary._fields[1:], "mixed"]
+FAILURES = [
+    "id",
+    "group",
+    "seed",
+    "attempt",
+    "cause",
+    "detail",
+    "kind",
+    "state",
+    "exit_code",
+    "node",
+    "seconds",
+]
 
 
-def headings(names: Iterable[str], taken: Iterable[str], prefix: str) -> dict[str, str]:
-    """A column for each of the user's names. One that is taken gets a prefix, as in `param.state`."""
-    found = {name: name for name in names}
-    reserved = set(taken)
-    for name in [name for name in found if name in reserved]:
-        heading = name
-        while heading in reserved or heading in found:
-            heading = f"{prefix}.{heading}"
-        found[name] = heading
-        reserved.add(heading)
-    return found
-
-
-def _column(values: list[Any]) -> pd.Series[Any]:
-    """Values as they were given: pandas would turn 32 into 32.0 beside a gap or a fraction."""
-    kinds = set(map(type, values))
-    plain = len(kinds) == 1 or kinds <= {float, str, type(None)}
-    return pd.Series(values, dtype=None if plain and not kinds & {list, dict} else object)
-
-
-def frame(
-    axes: Sequence[str], columns: Sequence[str], rows: Sequence[tuple[Mapping[str, Any], Sequence[Any]]]
-) -> pd.DataFrame:
-    """A table from rows of (a point of the grid, a value for each of our columns)."""
-    data = {
-        heading: _column([point.get(axis) for point, _ in rows])
-        for axis, heading in headings(axes, [*columns, "group", "metric"], "param").items()
-    }
-    for place, column in enumerate(columns):
-        values = [row[place] for _, row in rows]
-        data[column] = (
-            pd.Series(values) if all(isinstance(each, float) for each in values) else _column(values)
-        )
-    return pd.DataFrame(data)
-
-
-def runs_table(results: Results) -> pd.DataFrame:
+def runs_table(results: Results, analyses: Sequence[Analysis] | None = None) -> pd.DataFrame:
     """A row for each run, with its parameters and metrics."""
     runs = results.runs
+    flags = {
+        run: "; ".join(names) for each in analyses or analyse(results) for run, names in each.flags.items()
+    }
     rows = [
-        [run.id, run.group, run.seed, run.state.value, len(run.attempts), "; ".join(run.flags)]
+        [run.id, run.group, run.seed, run.state.value, len(run.attempts), flags.get(run.id, "")]
         for run in runs
     ]
-    data = {name: _column([row[place] for row in rows]) for place, name in enumerate(RUNS)}
+    data = {name: column([row[place] for row in rows]) for place, name in enumerate(RUNS)}
     for name, heading in headings((name for run in runs for name in run.params), data, "param").items():
-        data[heading] = _column([run.params.get(name) for run in runs])
+        data[heading] = column([run.params.get(name) for run in runs])
     metrics = [run.metrics for run in runs]
-    headlines = [group.metric for group in results.groups.values() if group.metric]
-    for name, heading in headings(
-        [*headlines, *(name for each in metrics for name in each)], data, "metric"
-    ).items():
+    names = [group.metric for group in results.groups.values() if group.metric]
+    names += [name for each in metrics for name in each]
+    for name, heading in headings(names, data, "metric").items():
         data[heading] = pd.Series([each.get(name, math.nan) for each in metrics], dtype=float)
     return pd.DataFrame(data)
+
+
+def _group_first(table: pd.DataFrame) -> pd.DataFrame:
+    return table[["group", *(name for name in table.columns if name != "group")]]
+
+
+def cells_table(analyses: Sequence[Analysis]) -> pd.DataFrame:
+    """A row for each cell and metric. A group that has no metric yet still has a row for each cell."""
+    rows: list[Row] = []
+    for analysis in analyses:
+        for cell in analysis.cells:
+            mixed = "; ".join(origins(cell))
+            for metric in analysis.metrics or [""]:
+                summary = analysis.summaries.get((cell, metric), Summary(0, reason="no value"))
+                absent = missing(cell, metric or None) if summary.n < len(cell.runs) else ""
+                reason = "; ".join(filter(None, [summary.reason, absent]))
+                ours = [analysis.group.name, metric, summary.n, len(cell.runs), *summary[1:-1], reason, mixed]
+                rows.append((cell.point, ours))
+    return _group_first(frame((axis for each in analyses for axis in each.group.grid), CELLS, rows))
+
+
+def comparisons_table(analyses: Sequence[Analysis]) -> pd.DataFrame:
+    """A row for each pair on a `compare` axis, in each condition."""
+    rows: list[Row] = []
+    for analysis in analyses:
+        if analysis.comparison:
+            width = len(analysis.axes)
+            for row in analysis.comparison.pairs.astype(object).itertuples(index=False):
+                point = dict(zip(analysis.axes, row[:width], strict=True))
+                rows.append((point, [analysis.group.name, analysis.metric, *row[width:]]))
+    return _group_first(
+        frame((axis for each in analyses for axis in each.axes), ["group", "metric", *PAIRS], rows)
+    )
+
+
+def kind(attempt: Attempt) -> str:
+    """Whose fault a failed attempt was."""
+    if attempt.cause is Cause.DIVERGED:
+        return "diverged"
+    if (
+        attempt.cause in (Cause.NODE_FAILURE, Cause.PREEMPTED, Cause.LOST)
+        or attempt.outcome is Outcome.INTERRUPTED
+    ):
+        return "cluster"
+    return "limit" if attempt.cause in (Cause.TIMEOUT, Cause.OUT_OF_MEMORY) else "crash"
+
+
+def failures_table(results: Results, analyses: Sequence[Analysis]) -> pd.DataFrame:
+    """A row for each failed attempt, also of runs that succeeded later, and for each flagged run."""
+    flags = {run: names for each in analyses for run, names in each.flags.items()}
+    rows: list[Row] = []
+    for run in results.runs:
+        events = [(each, each.cause.value, each.detail, kind(each)) for each in run.attempts if each.cause]
+        if names := flags.get(run.id):
+            events.append(
+                (run.attempts[-1], "; ".join(names), "; ".join(filter(None, names.values())), "flagged")
+            )
+        for attempt, *what in events:
+            rest = [run.state.value, attempt.exit_code, attempt.node, round(attempt.seconds, 1)]
+            rows.append(({}, [run.id, run.group, run.seed, attempt.number, *what, *rest]))
+    return frame([], FAILURES, rows)

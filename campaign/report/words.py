@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import json
 import math
+import re
 from collections.abc import Iterable
 
 BLANK = "–"
+UNPRINTABLE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
 def label(value: object) -> str:
@@ -22,9 +24,40 @@ def style(size: float, digits: int = 4) -> str:
     return f",.{max(0, digits - 1 - power)}f" if -5 < power < 9 else f".{digits - 1}e"
 
 
+def common_style(values: Iterable[float]) -> str:
+    """One format for numbers that stand side by side: four digits, and more where they would hide a difference."""
+    numbers = [value for value in values if math.isfinite(value)]
+    sizes = [abs(value) for value in numbers if value]
+    if not sizes:
+        return ".0f"
+    largest, smallest = max(sizes), min(sizes)
+    if largest >= 1e9 or largest < 1e-4 or smallest < 1e-5 * largest:
+        return ".4g"
+    spread = max(numbers) - min(numbers)
+    needs = [(largest, 4), (smallest, 2), *([(spread, 2)] if spread > 1e-9 * largest else [])]
+    most = max(0, *(digits - 1 - math.floor(math.log10(size)) for size, digits in needs))
+    exact = (places for places in range(most) if all(round(size, places) == size for size in sizes))
+    return f",.{next(exact, most)}f"
+
+
 def number(value: float, digits: int = 4) -> str:
     """A number with so many significant digits, or a dash for NaN."""
     return BLANK if math.isnan(value) else format(value, style(value, digits))
+
+
+def numbers(*values: float) -> list[str]:
+    """Numbers for one sentence, with enough digits to tell them apart."""
+    spec = common_style(values)
+    return [BLANK if math.isnan(value) else format(value, spec) for value in values]
+
+
+def percent(share: float) -> str:
+    return f"{number(100 * share, 2)}%"
+
+
+def plain(text: object) -> str:
+    """Text without terminal colours and control characters, which no format can show."""
+    return UNPRINTABLE.sub("", str(text))
 
 
 def count(amount: int, noun: str, plural: str = "") -> str:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from campaign.records import Group, RunRecord, State
-from campaign.report.words import label
+from campaign.report.words import label, shorten
 from campaign.results import Results
 
 # A metric's name, or a function that gives a succeeded run's value.
@@ -18,6 +18,7 @@ Metric = str | Callable[[RunRecord], float | None]
 # Okabe and Ito's colours, which stay apart under colour blindness, and then some of Paul Tol's.
 PALETTE = "#0072b2 #e69f00 #009e73 #cc79a7 #56b4e9 #d55e00 #332288 #999933 #882255 #44aa99".split()  # noqa: SIM905
 GREY = "#777777"
+VAGUE = {"none", "yes", "no", "on", "off", "true", "false", "auto", "default", "all"}
 
 
 @dataclass(eq=False)
@@ -43,12 +44,15 @@ class Cell:
 
 
 def describe(point: Mapping[str, Any]) -> str:
-    """'agcrn, lr=0.003': a word speaks for itself, and any other value needs its axis."""
+    """'agcrn, lr=0.003': a name speaks for itself, and any other value needs its axis."""
     return ", ".join(
-        value
-        if isinstance(value, str) and len(value) > 3 and value[0].isalpha()
-        else f"{axis}={label(value)}"
-        for axis, value in point.items()
+        value if _is_name(value) else f"{axis}={shorten(label(value), 60)}" for axis, value in point.items()
+    )
+
+
+def _is_name(value: object) -> bool:
+    return (
+        isinstance(value, str) and 1 < len(value) <= 60 and value[0].isalpha() and value.lower() not in VAGUE
     )
 
 
@@ -64,6 +68,11 @@ def cells(results: Results, group: str) -> list[Cell]:
             key = tuple(places[axis].setdefault(label(point[axis]), len(places[axis])) for axis in grid)
             found.setdefault(key, Cell(point)).runs.append(run)
     return [found[key] for key in sorted(found)]
+
+
+def judged_by(group: Group) -> tuple[str | None, str]:
+    """The metric and goal that rank a group's cells. A search must not look at its test score."""
+    return (group.select, group.select_goal) if group.select else (group.metric, group.goal)
 
 
 def condition(group: Group, cell: Cell) -> dict[str, Any]:

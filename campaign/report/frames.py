@@ -1,0 +1,51 @@
+"""Data frames in which the user's names and values stand beside ours."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from campaign.report.words import label
+
+Row = tuple[Mapping[str, Any], Sequence[Any]]  # a point of a grid, and a value for each of our columns
+
+
+def headings(names: Iterable[str], taken: Iterable[str], prefix: str) -> dict[str, str]:
+    """A column for each of the user's names. One that is taken gets a prefix, as in `param.state`."""
+    found = {name: name for name in names}
+    reserved = set(taken)
+    for name in [name for name in found if name in reserved]:
+        heading = name
+        while heading in reserved or heading in found:
+            heading = f"{prefix}.{heading}"
+        found[name] = heading
+        reserved.add(heading)
+    return found
+
+
+def column(values: list[Any]) -> pd.Series[Any]:
+    """Values as they were given: pandas would turn 32 into 32.0 beside a gap or a fraction."""
+    kinds = set(map(type, values))
+    if all(issubclass(kind, float) for kind in kinds - {type(None)}):
+        return pd.Series(values, dtype=float)
+    if kinds == {int, type(None)} and all(abs(value or 0) < 2**63 for value in values):
+        return pd.Series(values, dtype="Int64")
+    alike = kinds in ({int}, {bool}, {str}, {str, type(None)})
+    return pd.Series(values, dtype=None if alike else object)
+
+
+def frame(axes: Iterable[str], columns: Sequence[str], rows: Sequence[Row]) -> pd.DataFrame:
+    """A table with a column for each axis, followed by our columns."""
+    data = {
+        heading: column([point.get(axis) for point, _ in rows])
+        for axis, heading in headings(axes, [*columns, "group", "metric"], "param").items()
+    }
+    data |= {name: column([row[place] for _, row in rows]) for place, name in enumerate(columns)}
+    return pd.DataFrame(data)
+
+
+def spelt(axes: Iterable[str], columns: Sequence[str], rows: Sequence[Row]) -> pd.DataFrame:
+    """`frame` for people: a parameter is spelt as in the manifest, never rounded."""
+    return frame(axes, columns, [({axis: label(point[axis]) for axis in point}, row) for point, row in rows])

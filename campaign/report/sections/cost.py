@@ -1,0 +1,73 @@
+"""GPU-hours, time lost to failures, and time in the queue."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Iterable, Iterator, Sequence
+
+import pandas as pd
+
+from campaign.records import RunRecord, State
+from campaign.report.analysis import Analysis
+from campaign.report.document import Block, Finding, Section, Table, Text
+from campaign.report.words import count, duration, number, percent
+from campaign.results import Results
+
+COLUMNS = [
+    "attempts",
+    "GPU-hours",
+    "run hours",
+    "GPU-hours lost",
+    "run hours lost",
+    "minutes a run",
+    "peak memory, GB",
+]
+
+
+def _cost(runs: Iterable[RunRecord]) -> list[float]:
+    runs = list(runs)
+    attempts = [attempt for run in runs for attempt in run.attempts]
+    failed = [attempt for attempt in attempts if attempt.cause]
+    whole = [sum(attempt.seconds for attempt in run.attempts) for run in runs if run.state is State.SUCCEEDED]
+    row: list[float] = [len(attempts)]
+    for some in (attempts, failed):
+        row += [
+            sum(each.gpus * each.seconds for each in some) / 3600,
+            sum(each.seconds for each in some) / 3600,
+        ]
+    peak = max((attempt.peak_memory for attempt in attempts if attempt.peak_memory), default=math.nan)
+    return [*row, statistics.median(whole) / 60 if whole else math.nan, peak / 1e9]
+
+
+def sections(results: Results, analyses: Sequence[Analysis]) -> Iterator[Section]:
+    ended = [attempt for run in results.runs for attempt in run.attempts if attempt.ended]
+    if not ended:
+        return
+    _, gpu_hours, hours, gpu_lost, lost, *_ = _cost(results.runs)
+    elapsed = max(each.ended or 0 for each in ended) - min(each.started for each in ended)
+    text = f"The runs took {f'{number(gpu_hours, 3)} GPU-hours' if gpu_hours else f'{duration(hours * 3600)} with no GPU'}"
+    text += f", and {duration(elapsed)} passed from the first start to the last end."
+    if lost:
+        amount = f"{number(gpu_lost, 3)} GPU-hours" if gpu_hours else duration(lost * 3600)
+        text += f" Failed attempts took {amount} ({percent(gpu_lost / gpu_hours if gpu_hours else lost / hours)})."
+    if waits := [worker.queued for worker in results.workers if worker.job]:
+        text += f" {count(len(waits), 'job')} waited {duration(sum(waits))} in the queue"
+        text += f" in all, the longest {duration(max(waits))}." if len(waits) > 1 else "."
+    blocks: list[Block] = [Finding(text), Text(text)]
+    blocks.append(
+        Text(
+            "Only attempts that have ended count. Runs that share a card share its hours, and a worker's idle time "
+            "is left out. All of a failed attempt counts as lost, although a checkpoint may have saved part of it."
+        )
+    )
+    groups = [[each.group.name, *_cost(run for cell in each.cells for run in cell.runs)] for each in analyses]
+    cells = [[each.group.name, cell.name, *_cost(cell.runs)] for each in analyses for cell in each.cells]
+    for name, rows, first in (("group", groups, ["group"]), ("cell", cells, ["group", "cell"])):
+        data = pd.DataFrame(rows, columns=[*first, *COLUMNS])
+        table = data if gpu_hours else data.drop(columns=["GPU-hours", "GPU-hours lost"])
+        caption = (
+            f"Cost by {name}. 'Minutes a run' is the median of the succeeded runs, over all their attempts."
+        )
+        blocks.append(Table(f"cost-by-{name}", caption, table, data=data, folded=len(rows) > 24))
+    yield Section("Cost", blocks)
