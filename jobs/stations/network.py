@@ -124,7 +124,8 @@ def _hours(column: pa.ChunkedArray, path: Path) -> NDArray[np.datetime64]:
     hours: NDArray[np.datetime64] = times.astype("datetime64[h]")
     if (off := times != hours).any():
         raise InputError(
-            f"{path}: the time {times[off][0]} is not a whole UTC hour. `campaign data import` makes hourly rows."
+            f"{path}: the time {times[off][0]} is not a whole UTC hour. "
+            "`campaign data import` makes hourly rows."
         )
     return hours
 

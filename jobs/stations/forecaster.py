@@ -1,0 +1,125 @@
+"""One of the four models, joined to a prepared data set and the trainer."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Generator, Sequence
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from campaign_jobs.stations.events import event_starts
+from campaign_jobs.stations.prepare import Prepared
+from campaign_jobs.stations.regression import daily_profiles
+from campaign_jobs.stations.summary import EVENT_LEAD
+from campaign_jobs.stations.task import StationParams
+from campaign_jobs.stations.variables import HOURS_IN, HOURS_OUT, WINDOW
+from campaign_jobs.training.trainer import Fit, Trainer
+from campaign_models import graphs
+from campaign_models.agcrn import AGCRN
+from campaign_models.clcrn import CLCRN
+from campaign_models.mtgode import MTGODE
+from campaign_models.stgode import STGODE
+
+
+def build_model(params: StationParams, data: Prepared, variables: Sequence[str]) -> nn.Module:
+    """A model with a channel for each of `variables`, or more if `channels` says so."""
+    _, stations, features = data.inputs.shape
+    lonlat = np.array([(station.longitude, station.latitude) for station in data.dataset.stations])
+    options = params.options | {"horizon": HOURS_OUT, "outputs": max(len(variables), params.channels or 0)}
+    if params.model == "agcrn":
+        return AGCRN(stations, features, **options)
+    if params.model == "clcrn":
+        return CLCRN(lonlat, features, **options)
+    if params.model == "mtgode":
+        return MTGODE(stations, features, **options)
+    geographic = graphs.geographic(lonlat, options.pop("sigma_km"), options.pop("cutoff_km"))
+    profiles = np.stack([daily_profiles(data, variable) for variable in variables], axis=-1)
+    semantic = graphs.semantic(np.nan_to_num(profiles), options.pop("epsilon"))
+    return STGODE(geographic, semantic, features, history=HOURS_IN, **options)
+
+
+@lru_cache(maxsize=1)  # the seeds in one process share it
+def _resident(
+    folder: Path, variables: tuple[str, ...], labels: bool, device: torch.device
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Inputs, targets with 0 in their gaps, and the targets' mask: each [hours, stations, channels]."""
+    data = Prepared(folder)
+    if labels:
+        targets = np.stack([data.labels(variable) for variable in variables], axis=-1)
+        seen = targets >= 0
+    else:
+        targets = np.stack([data.z_scores(variable) for variable in variables], axis=-1)
+        seen = ~np.isnan(targets)
+    targets[~seen] = 0
+    x, y, mask = (torch.from_numpy(array).to(device) for array in (data.inputs, targets, seen))
+    return x, y, mask
+
+
+class Forecaster:
+    """Forecasts the z-scores of `variables`, or with `labels` the logits of their labels."""
+
+    def __init__(
+        self, trainer: Trainer, params: StationParams, data: Prepared, variables: Sequence[str], labels: bool
+    ) -> None:
+        self.trainer, self.params, self.data, self.variables = trainer, params, data, tuple(variables)
+        self.inputs, self.targets, self.seen = _resident(data.folder, self.variables, labels, trainer.device)
+        hours = torch.arange(WINDOW, device=trainer.device)
+        self.past, self.future = hours[:HOURS_IN], hours[HOURS_IN:]
+        self.model = trainer.build(lambda: build_model(params, data, variables))
+        self.milliseconds = np.nan  # a window, in the last prediction
+
+    @property
+    def parameters(self) -> int:
+        return sum(weight.numel() for weight in self.model.parameters() if weight.requires_grad)
+
+    @property
+    def device_name(self) -> str:
+        device = self.trainer.device
+        return torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
+
+    def forward(self, starts: Tensor) -> Tensor:
+        output: Tensor = self.model(self.inputs[starts[:, None] + self.past])
+        return output[..., : len(self.variables)]
+
+    def fit(self, terms: Callable[[Tensor, Tensor], Tensor]) -> Generator[None, None, Fit | None]:
+        """Train on the mean, over the observed targets, of `terms(output, target)`."""
+
+        def loss(starts: Tensor) -> tuple[Tensor, Tensor]:
+            hours = starts[:, None] + self.future
+            seen = self.seen[hours]
+            return (terms(self.forward(starts).float(), self.targets[hours].float()) * seen).sum(), seen.sum()
+
+        train, val = (
+            torch.from_numpy(self.data.split.starts(p, self.params.stride)) for p in ("train", "val")
+        )
+        if kernel := self._kernel():
+            print(f"The kernel starts with {kernel['live_kernel']} positive entries.", flush=True)
+        return self.trainer.fit(self.model, loss, train, val, extras=self._kernel)
+
+    def _kernel(self) -> dict[str, int]:
+        """CLCRN's kernel can die, and the model then ignores its inputs."""
+        return {"live_kernel": self.model.live_entries()} if isinstance(self.model, CLCRN) else {}
+
+    def predict(self, starts: NDArray[np.int64], then: Callable[[Tensor], Tensor]) -> NDArray[np.float32]:
+        """[variables, windows, leads, stations], with `then` applied to the model's output."""
+        began = time.perf_counter()
+        output = self.trainer.predict(
+            self.model, lambda batch: then(self.forward(batch).float()), torch.from_numpy(starts)
+        )
+        if output.is_cuda:
+            torch.cuda.synchronize()
+        self.milliseconds = 1000 * (time.perf_counter() - began) / len(starts)
+        return output.movedim(-1, 0).contiguous().cpu().numpy()
+
+    def events(self, then: Callable[[Tensor], Tensor]) -> dict[str, NDArray[np.float32]]:
+        """The output over each variable's event, at its station and lead."""
+        return {
+            variable: self.predict(event_starts(event), then)[channel, :, EVENT_LEAD - 1, event.station]
+            for channel, variable in enumerate(self.variables)
+            if (event := self.data.dataset.events.get(variable))
+        }

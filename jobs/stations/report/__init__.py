@@ -1,0 +1,33 @@
+"""The station study's sections of a report. They read the runs' summaries, never the data or a model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from campaign import Results
+from campaign.report import Section
+from campaign_jobs.stations.report import detection, overview, places, rates, regression
+from campaign_jobs.stations.report.contests import DETECTION, REGRESSION, Contest, read_contests
+
+
+def sections(results: Results) -> Iterator[Section]:
+    contests: list[Contest] = []
+    for group in results.groups.values():
+        if group.task not in (REGRESSION, DETECTION):
+            continue
+        if list(group.grid) == ["lr"]:
+            yield rates.section(results, group.name)
+        found, problems = read_contests(results, group)
+        contests += found
+        if problems:
+            yield Section("Left out of the station analysis", problems, group.name)
+        if not (scored := [contest for contest in found if contest.scored]):
+            continue
+        if group.task == REGRESSION:
+            yield from regression.sections(results, scored)
+            yield places.section(scored)
+        else:
+            for contest in scored:
+                yield from detection.sections(results, contest, alone=len(scored) == 1)
+        yield overview.cost(scored)
+    yield from overview.sections(results, contests)

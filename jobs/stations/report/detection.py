@@ -1,0 +1,281 @@
+"""Detection scores by label and lead, the rules fixed in advance, and the calendar leak."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from campaign import Results
+from campaign.report import Figure, Finding, Section, Table, Text, listed, panels
+from campaign_jobs.metrics import masked_mean, ratio
+from campaign_jobs.stations.report.contests import (
+    BASELINE_LINES,
+    MOST_DRAWN,
+    Contest,
+    best,
+    bold_best,
+    figure_height,
+    legend_below,
+    mean,
+    pairs_table,
+    words,
+)
+from campaign_jobs.stations.summary import RECALLS, Detection, Skill
+from campaign_jobs.stations.variables import HOURS_OUT, LEADS
+
+if TYPE_CHECKING:
+    import matplotlib.figure
+
+MOST_LIFT = 1.15
+SCORES = {
+    "pr_auc": "PR-AUC",
+    "roc_auc": "ROC-AUC",
+    "precision": "precision",
+    "recall": "recall",
+    "f1": "F1",
+    "csi": "CSI",
+}
+HOURS = range(1, HOURS_OUT + 1)
+
+
+def sections(results: Results, contest: Contest, alone: bool) -> Iterator[Section]:
+    """`alone` says that the group has no other contest, whose tables would need other names."""
+    key, suffix = ("", "") if alone else (f"-{contest.title}", f" ({contest.title})")
+    metrics = {words(label): f"test_pr_auc_{label}" for label in contest.reference.labels}
+    pairs = pairs_table(results, contest.group, "label-pairs", "each label's PR-AUC", metrics, "max") * alone
+    yield Section(f"Rules fixed in advance{suffix}", _rules(contest, key), contest.group)
+    yield Section(f"Scores by label{suffix}", [*_labels(contest, key), *pairs], contest.group)
+    yield Section(f"Scores by lead{suffix}", _leads(contest, key), contest.group)
+    yield Section(f"The calendar leak{suffix}", _leak(contest, key), contest.group)
+
+
+def _forecasters(contest: Contest, label: str) -> dict[str, list[Detection]]:
+    models = {entry.name: [run.labels[label] for run in entry.runs.values()] for entry in contest.entries}
+    return models | {words(name): [run] for name, run in contest.reference.labels[label].baselines.items()}
+
+
+def pr_aucs(contest: Contest, label: str) -> dict[str, float]:
+    """By model, as the mean over seeds."""
+    return {
+        entry.name: float(mean(run.labels[label].pooled.pr_auc for run in entry.runs.values()))
+        for entry in contest.entries
+    }
+
+
+def _over_seeds(skills: list[Skill]) -> list[float]:
+    """Each of SCORES, over the seeds that have it: a run that raises no alarm has no precision."""
+    values = np.array([[getattr(skill, score) for score in SCORES] for skill in skills])
+    return list(masked_mean(values, ~np.isnan(values), axis=0))
+
+
+def _verdict(passed: bool, *values: float) -> str:
+    return "no positives to judge by" if np.isnan(values).any() else "pass" if passed else "FAIL"
+
+
+def _rules(contest: Contest, key: str) -> list[Finding | Text | Table]:
+    labels = contest.reference.labels
+    models = pd.DataFrame({words(label): pr_aucs(contest, label) for label in labels})
+    calendar = pd.Series({words(name): it.baselines["calendar"].pooled.pr_auc for name, it in labels.items()})
+    overall = "mean of labels"
+    models[overall], calendar[overall] = models.mean(axis=1), calendar.mean()
+    rows, leaders = [], {}
+    for name in models:
+        leaders[name] = listed(best(models[name].to_dict(), max))
+        value, limit = models[name].max(), calendar[name]
+        rule = "(a) the best model's PR-AUC exceeds the calendar classifier's"
+        rows.append(
+            (
+                rule,
+                name,
+                f"{value:.4f} ({leaders[name]})",
+                f"> {limit:.4f}",
+                _verdict(value > limit, value, limit),
+            )
+        )
+    for label, about in labels.items():
+        lift = about.relative_lift
+        rule = "(b) the calendar classifier has next to no lift"
+        rows.append((rule, words(label), f"{lift:.2f}", f"≤ {MOST_LIFT}", _verdict(lift <= MOST_LIFT, lift)))
+    for label in labels:
+        tied, positive = contest.dataset.ties[label]
+        rule = "(c) a value equal to its threshold is not extreme"
+        rows.append((rule, words(label), f"{positive:,} of {tied:,} ties", "0", _verdict(not positive)))
+    frame = pd.DataFrame(rows, columns=["rule", "label", "found", "needed", "result"])
+    frame.loc[frame["found"].str.startswith("nan"), ["found", "needed"]] = "–"
+
+    def failing(rule: str) -> list[str]:
+        return list(frame["label"][frame["rule"].str.startswith(rule) & (frame["result"] == "FAIL")])
+
+    scores = f"mean PR-AUC {models[overall].max():.3f} for {leaders[overall]} against {calendar[overall]:.3f}"
+    if math.isnan(calendar[overall]):
+        finding = "No label has a positive in the test windows, so detection cannot be scored."
+    elif overall in failing("(a)"):
+        finding = f"No model beats the calendar classifier, which knows only the date and hour: {scores}."
+    else:
+        finding = (
+            f"The best model beats the calendar classifier, which knows only the date and hour: {scores}."
+        )
+        finding += f" No model does on {listed(failing('(a)'))}." * bool(failing("(a)"))
+    if suspect := failing("(b)"):
+        finding += (
+            f" The labels of {listed(suspect)} are suspect: the calendar alone has a lift above {MOST_LIFT}."
+        )
+    failed = {(int(row), "result") for row in np.flatnonzero(frame["result"] == "FAIL")}
+    return [
+        Finding(finding),
+        Text(
+            "A label is 1 where a value lies strictly above the station's 95th training percentile within "
+            "±7 days and ±1 hour; for precipitation, the percentile of wet hours. The calendar classifier "
+            "scores an hour with the label's training frequency in that pool. Lift is PR-AUC ÷ test "
+            "prevalence: 1 is chance."
+        ),
+        Table(f"rules{key}", "The study's three rules, label by label.", frame, bold=failed),
+    ]
+
+
+def _draw(
+    figure: matplotlib.figure.Figure,
+    contest: Contest,
+    x: list[float] | range,
+    y: Callable[[Detection], list[float]],
+    names: tuple[str, str],
+) -> None:
+    labels = contest.reference.labels
+    for axes, (label, about) in zip(panels(figure, len(labels)), labels.items(), strict=True):
+        for entry in contest.entries[:MOST_DRAWN]:
+            curve = mean(y(run.labels[label]) for run in entry.runs.values())
+            axes.plot(x, curve, color=entry.colour, label=entry.name, zorder=3)
+        for (name, baseline), dashes in zip(about.baselines.items(), BASELINE_LINES, strict=False):
+            axes.plot(x, y(baseline), color="0.45", linestyle=dashes, linewidth=0.9, label=words(name))
+        if not about.baselines["calendar"].pooled.prevalence:
+            axes.text(0.5, 0.5, "no positives", ha="center", transform=axes.transAxes)
+        axes.set(title=words(label), xlabel=names[0], xticks=np.linspace(0, x[-1], 3), ylim=(0, None))
+    figure.axes[0].set_ylabel(names[1])
+    legend_below(figure, columns=6)
+
+
+def _labels(contest: Contest, key: str) -> list[Figure | Table | Text]:
+    rows, notes = [], []
+    for label in contest.reference.labels:
+        for name, runs in _forecasters(contest, label).items():
+            pooled = [run.pooled for run in runs]
+            pr_auc, roc_auc, *counted = _over_seeds(pooled)
+            sd = np.std([skill.pr_auc for skill in pooled], ddof=1) if len(runs) > 1 else math.nan
+            threshold = mean(run.threshold for run in runs)
+            lift = ratio(pr_auc, pooled[0].prevalence)
+            rows.append((words(label), name, pr_auc, sd, lift, roc_auc, threshold, *counted))
+            if math.isnan(pr_auc):
+                notes.append(
+                    f"No test window holds a positive of {words(label)}: it has no scores, and the headline "
+                    "mean leaves it out."
+                )
+            elif math.isnan(threshold):
+                notes.append(
+                    f"No validation window holds a positive of {words(label)}, so it has no threshold."
+                )
+            elif silent := sum(math.isnan(skill.precision) for skill in pooled):
+                notes.append(
+                    f"{name} raises no alarm for {words(label)} in {silent} of {len(runs)} runs, which "
+                    "therefore have no precision."
+                )
+    scores = list(SCORES.values())
+    frame = pd.DataFrame(
+        rows, columns=["label", "forecaster", scores[0], "SD", "lift", scores[1], "τ", *scores[2:]]
+    )
+    return [
+        Table(
+            f"labels{key}",
+            "Test scores over all windows, leads and stations, as means over seeds. SD is that of PR-AUC, "
+            "and needs two seeds. Each run's threshold τ gave the best F1 on validation and was then "
+            "frozen. Persistence repeats the last input hour's label, and the base rate is the station's in "
+            "training.",
+            frame,
+            dict.fromkeys([*scores, "SD", "τ"], ".3f") | {"lift": ".2f"},
+            bold_best(frame, ["PR-AUC", "ROC-AUC", "F1", "CSI"], "label", highest=True),
+        ),
+        *([Text(" ".join(dict.fromkeys(notes)))] if notes else []),
+        Figure(
+            f"pr-curves{key}",
+            "Precision against recall on the test windows: the models as means over seeds, the baselines in "
+            "grey.",
+            lambda figure: _draw(figure, contest, RECALLS, lambda run: run.curve, ("recall", "precision")),
+            figure_height(1),
+        ),
+    ]
+
+
+def _leads(contest: Contest, key: str) -> list[Figure | Table]:
+    rows = [
+        (words(label), name, lead, *_over_seeds([run.by_lead[lead - 1] for run in runs]))
+        for label in contest.reference.labels
+        for name, runs in _forecasters(contest, label).items()
+        for lead in HOURS
+    ]
+    data = pd.DataFrame(rows, columns=["label", "forecaster", "lead", *SCORES.values()])
+    hours = [f"{lead} h" for lead in LEADS]
+    blocks: list[Figure | Table] = [
+        Figure(
+            f"pr-auc-by-lead{key}",
+            "Test PR-AUC at each lead: the models as means over seeds, the baselines in grey.",
+            lambda figure: _draw(
+                figure, contest, HOURS, lambda run: [at.pr_auc for at in run.by_lead], ("lead (h)", "PR-AUC")
+            ),
+            figure_height(1),
+        )
+    ]
+    for score in ("PR-AUC", "F1"):
+        frame = data.loc[data["lead"] == 1, ["label", "forecaster"]].reset_index(drop=True)
+        frame[hours] = data[score].to_numpy().reshape(-1, HOURS_OUT)[:, np.array(LEADS) - 1]
+        caption = (
+            f"Test {score} at each lead; blank without positives. The CSV has all six scores at all 48 leads."
+        )
+        formats, bold = dict.fromkeys(hours, ".3f"), bold_best(frame, hours, "label", highest=True)
+        blocks.append(
+            Table(f"{score.lower()}-at-lead{key}", caption, frame, formats, bold, data, folded=True)
+        )
+    return blocks
+
+
+def _leak(contest: Contest, key: str) -> list[Finding | Text | Table]:
+    rates, lifts = ["training prevalence", "test prevalence"], ["lift, static", "lift, relative"]
+    frame = pd.DataFrame(
+        [
+            (
+                words(label),
+                it.train_rate,
+                it.baselines["calendar"].pooled.prevalence,
+                it.static_lift,
+                it.relative_lift,
+            )
+            for label, it in contest.reference.labels.items()
+        ],
+        columns=["label", *rates, *lifts],
+    )
+    blocks: list[Finding | Text | Table] = [
+        Text(
+            "With one static threshold for each station, extremes gather in one season and time of day, and "
+            "a classifier that sees no weather looks skilful. Relative thresholds should take that away. "
+            "Prevalence differs between labels, periods and networks, so compare lifts and never bare "
+            "PR-AUCs."
+        ),
+        Table(
+            f"leak{key}",
+            "The prevalence of the relative labels, and the calendar classifier's lift over all test hours "
+            "under each kind of threshold. A lift is blank where no test hour is positive.",
+            frame,
+            dict.fromkeys(rates, ".2%") | dict.fromkeys(lifts, ".2f"),
+        ),
+    ]
+    if len(leaky := frame[frame[lifts[0]] > MOST_LIFT].dropna()):
+        label, *_, static, relative = leaky.loc[leaky[lifts[0]].idxmax()]
+        blocks.append(
+            Finding(
+                f"Static thresholds leak the calendar most on {label}: the date and hour alone give a lift "
+                f"of {static:.2f}, against {relative:.2f} under the relative thresholds used here."
+            )
+        )
+    return blocks

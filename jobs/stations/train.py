@@ -1,0 +1,176 @@
+"""What a run of each task does: train, test the best weights, and leave a summary."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Generator, Iterable
+
+import numpy as np
+import torch
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from campaign import Diverged, InputError, Run
+from campaign_jobs.metrics import Ranking
+from campaign_jobs.stations import detection as detecting
+from campaign_jobs.stations import regression as regressing
+from campaign_jobs.stations.forecaster import Forecaster
+from campaign_jobs.stations.prepare import Prepared, prepare
+from campaign_jobs.stations.summary import REFERENCE, SUMMARY, Reference, Summary
+from campaign_jobs.stations.task import RegressionParams, StationParams
+from campaign_jobs.training.trainer import Fit, Trainer
+
+COLLAPSED_LOSS = 0.98  # of a constant forecast's
+COLLAPSED_ROC_AUC = 0.52
+
+Metrics = dict[str, float]
+
+
+def _prepared(run: Run, params: StationParams) -> Prepared:
+    data = prepare(params.data, run.cache, params.max_missing, params.wind_direction == "degrees")
+    print(*data.dataset.assessment.notes, sep="\n", flush=True)
+    return data
+
+
+def _leave_reference(run: Run, data: Prepared, name: str, compute: Callable[[], Reference]) -> Reference:
+    """Copy the baselines into the run's folder, so that a report needs neither the data nor the cache."""
+    cached = data.folder / f"{name}.json"
+    try:
+        reference = Reference.read(cached)
+    except (OSError, ValueError):
+        reference = compute()
+        reference.write(cached)
+    reference.write(run.dir / REFERENCE)
+    return reference
+
+
+def _nothing_to_learn(run: Run, data: Prepared, what: str, metric: str) -> Metrics:
+    """A variable that the network lacks is no failure: its cells stay blank, and the report says why."""
+    Reference(dataset=data.dataset, stride=1, windows=0).write(run.dir / REFERENCE)
+    run.flag("no_data", f"Not trained: the data set lacks {what} in training, validation or test.")
+    return {metric: math.nan}
+
+
+def _checked(forecasts: np.ndarray) -> np.ndarray:
+    if not np.isfinite(forecasts).all():
+        raise Diverged("The best weights give forecasts that are not finite.")
+    return forecasts
+
+
+def _training_metrics(fit: Fit) -> Metrics:
+    return {
+        "val_loss": fit.val_loss,
+        "first_val_loss": fit.history[0]["val_loss"],
+        "best_epoch": fit.best_epoch,
+        "epochs": fit.epochs,
+    }
+
+
+def _defined_mean(values: Iterable[float]) -> float:
+    defined = [value for value in values if not math.isnan(value)]
+    return sum(defined) / len(defined) if defined else math.nan
+
+
+def regression(run: Run) -> Generator[None, None, Metrics]:
+    params = RegressionParams.model_validate(run.params)
+    target, stride = params.target, params.test_stride or params.stride
+    data = _prepared(run, params)
+    if target not in data.dataset.assessment.targets:
+        return _nothing_to_learn(run, data, target, "test_mae")
+    forecaster = Forecaster(Trainer(run, params), params, data, [target], labels=False)
+    fit = yield from forecaster.fit(lambda output, truth: (output - truth).abs())
+    if fit is None:
+        return {}
+
+    constant = regressing.constant_loss(data, target, data.split.starts("val", params.stride))
+    if fit.val_loss >= COLLAPSED_LOSS * constant:
+        dead = " Its kernel is dead." if fit.history[-1].get("live_kernel") == 0 else ""
+        run.flag(
+            "collapsed",
+            f"Best validation loss {fit.val_loss:.4f}, against {constant:.4f} for a constant forecast.{dead}",
+        )
+
+    mean, sd = data.scaler(target)
+    events = {
+        name: (z * sd[at] + mean[at]).tolist()
+        for name, z in forecaster.events(torch.positive).items()
+        for at in [data.dataset.events[name].station]
+    }
+    starts = data.split.starts("test", stride)
+    z = _checked(forecaster.predict(starts, torch.positive))[0]
+    errors = regressing.errors(data, target, starts, lambda lead: z[:, lead - 1] * sd + mean)
+    if math.isnan(errors.mae):
+        raise InputError(
+            f"No test window at stride {stride} holds a value of {target}. Use a smaller stride."
+        )
+    reference = _leave_reference(
+        run, data, f"{target}-{stride}", lambda: regressing.reference(data, target, stride)
+    )
+    Summary(
+        parameters=forecaster.parameters,
+        device=forecaster.device_name,
+        inference_ms=forecaster.milliseconds,
+        events=events,
+        errors=errors,
+    ).write(run.dir / SUMMARY)
+    return {
+        "test_mae": errors.mae,
+        "test_rmse": errors.rmse,
+        "test_extreme_mae": errors.extreme_mae,
+        "persistence_mae": reference.baselines["persistence"].mae,
+        **_training_metrics(fit),
+    }
+
+
+def detection(run: Run) -> Generator[None, None, Metrics]:
+    params = StationParams.model_validate(run.params)
+    stride = params.test_stride or params.stride
+    data = _prepared(run, params)
+    if not (labels := data.dataset.assessment.labels):
+        return _nothing_to_learn(run, data, "every labelled variable", "test_pr_auc")
+    trainer = Trainer(run, params)
+    forecaster = Forecaster(trainer, params, data, labels, labels=True)
+    rates = [detecting.train_rate(data, label) for label in labels]
+    weights = torch.tensor([(1 - rate) / rate if rate else 1.0 for rate in rates], device=trainer.device)
+    fit = yield from forecaster.fit(
+        lambda logits, truth: binary_cross_entropy_with_logits(
+            logits, truth, pos_weight=weights, reduction="none"
+        )
+    )
+    if fit is None:
+        return {}
+
+    def scored(part: str) -> Iterable[tuple[str, tuple[detecting.Scores, np.ndarray]]]:
+        starts = data.split.starts(part, stride)
+        for label, scores in zip(labels, _checked(forecaster.predict(starts, torch.sigmoid)), strict=True):
+            yield label, (scores, detecting.ahead(data.labels(label), starts))
+
+    thresholds, val_pr, val_roc = {}, [], []
+    for label, pairs in scored("val"):
+        ranking = Ranking(*pairs)
+        thresholds[label] = ranking.best_threshold(detecting.CANDIDATES)
+        val_pr.append(ranking.pr_auc)
+        val_roc.append(ranking.roc_auc)
+    if (best := np.fmax.reduce(val_roc)) < COLLAPSED_ROC_AUC:
+        run.flag("collapsed", f"The validation ROC-AUC is at most {best:.3f} on every label.")
+    if run.stopping:  # scoring takes a while, and starts again from the saved weights
+        return {}
+
+    events = {name: scores.tolist() for name, scores in forecaster.events(torch.sigmoid).items()}
+    tests = {label: detecting.detection(*pairs, thresholds[label]) for label, pairs in scored("test")}
+    reference = _leave_reference(run, data, f"detection-{stride}", lambda: detecting.reference(data, stride))
+    Summary(
+        parameters=forecaster.parameters,
+        device=forecaster.device_name,
+        inference_ms=forecaster.milliseconds,
+        events=events,
+        labels=tests,
+    ).write(run.dir / SUMMARY)
+    calendar = (label.baselines["calendar"].pooled.pr_auc for label in reference.labels.values())
+    return {
+        "test_pr_auc": _defined_mean(test.pooled.pr_auc for test in tests.values()),
+        "test_roc_auc": _defined_mean(test.pooled.roc_auc for test in tests.values()),
+        **{f"test_pr_auc_{label}": test.pooled.pr_auc for label, test in tests.items()},
+        "calendar_pr_auc": _defined_mean(calendar),
+        "val_pr_auc": _defined_mean(val_pr),
+        **_training_metrics(fit),
+    }
