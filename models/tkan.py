@@ -6,8 +6,8 @@ For the input x of one step, with a memory s_l for each KAN sub-layer:
     i, f, g = σ(Wx x + Wh h + b)        o = σ(Wo [r_1 … r_L] + bo)
     c ← f c + i g                       h = o tanh(c)
 
-The sub-layers never read h or c. So they run first, all at once, and whatever needs no earlier step is computed
-for the whole window in one product.
+The sub-layers never read h or c. So they run first, all at once, and whatever needs no earlier step is
+computed for the whole window in one product.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""KAN and TKAN written as their equations read, on our models' weights: the reference for tests and benchmarks.
+"""KAN and TKAN as their equations read, on our models' weights: the reference for tests and benchmarks.
 
 It is plain but not slow on purpose: each step of the recursion is vectorised over all bases.
 """

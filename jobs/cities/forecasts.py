@@ -1,0 +1,36 @@
+"""The test days that a run leaves in its folder, for the report and for notebooks."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from campaign import InputError, replacing
+
+FILE = "forecasts.npz"
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Forecasts:
+    """One value a test day, in physical units."""
+
+    days: NDArray[np.datetime64]
+    observed: NDArray[np.float64]
+    forecast: NDArray[np.float64]
+
+    def write(self, folder: Path) -> None:
+        with replacing(folder / FILE) as path:
+            np.savez_compressed(path, format=FORMAT, **vars(self))
+
+    @classmethod
+    def read(cls, folder: Path) -> Forecasts:
+        with np.load(folder / FILE) as saved:
+            if saved["format"] != FORMAT:
+                raise InputError(
+                    f"{folder / FILE} has format {saved['format']}, and this release reads {FORMAT}."
+                )
+            return cls(saved["days"], saved["observed"], saved["forecast"])
