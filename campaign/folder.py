@@ -73,6 +73,13 @@ class Folder:
         """What the run's own process reports: progress, then its result."""
         return self.attempts / f"{run}.{number}.jsonl"
 
+    def stop_file(self, run: str, number: int) -> Path:
+        """Its existence asks the attempt to stop, where a signal would not get through."""
+        return self.attempts / f"{run}.{number}.stop"
+
+    def job_log(self, job: str) -> Path:
+        return self.slurm / f"{job}.log"
+
     def make(self) -> None:
         for path in (self.orders, self.journals, self.attempts, self.turns):
             path.mkdir(parents=True, exist_ok=True)

@@ -18,7 +18,19 @@ from typing import Any
 from campaign import files, rules
 from campaign.errors import CampaignError
 from campaign.folder import Folder
-from campaign.records import Attempt, Cause, Group, Job, Outcome, Pool, Recipe, RunRecord, State, Worker, plain
+from campaign.records import (
+    Attempt,
+    Cause,
+    Group,
+    Job,
+    Outcome,
+    Pool,
+    Recipe,
+    RunRecord,
+    State,
+    Worker,
+    plain,
+)
 from campaign.run import append
 
 FORMAT = 1
@@ -37,6 +49,7 @@ class Facts:
     cluster: str = ""
     note: str = ""
     request: dict[str, Any] = field(default_factory=dict)  # what `submit` was given, for `retry`
+    workers: int | None = None  # the most that the user wants
     orders: int = 0
     asked: int = 0  # the last order by which the user asked for work
     excluded: list[str] = field(default_factory=list)  # nodes
@@ -54,7 +67,11 @@ def attempt_from(values: dict[str, Any]) -> Attempt:
 
 
 def decode(line: dict[str, Any]) -> list[Event]:
-    makers: dict[str, Any] = {"worker": lambda v: Worker(**v), "job": lambda v: Job(**v), "attempt": attempt_from}
+    makers: dict[str, Any] = {
+        "worker": lambda v: Worker(**v),
+        "job": lambda v: Job(**v),
+        "attempt": attempt_from,
+    }
     return [make(line[kind]) for kind, make in makers.items() if kind in line]
 
 
@@ -75,10 +92,14 @@ class Index:
 
     def current(self) -> list[RunRecord]:
         """The runs that the manifest names, in the order of the plan."""
-        return sorted((run for run in self.runs.values() if run.position is not None), key=lambda run: run.position or 0)
+        return sorted(
+            (run for run in self.runs.values() if run.position is not None), key=lambda run: run.position or 0
+        )
 
     def open_attempts(self) -> list[Attempt]:
-        return [run.attempts[-1] for run in self.runs.values() if run.attempts and not run.attempts[-1].outcome]
+        return [
+            run.attempts[-1] for run in self.runs.values() if run.attempts and not run.attempts[-1].outcome
+        ]
 
     def pool_of(self, run: RunRecord) -> Pool:
         return self.pools[self.recipes[run.recipe].pool]
@@ -96,7 +117,9 @@ class Index:
         self.read_orders()
         if self.folder.journals.is_dir():
             with os.scandir(self.folder.journals) as entries:
-                grown = [each.name for each in entries if each.stat().st_size > self.offsets.get(each.name, 0)]
+                grown = [
+                    each.name for each in entries if each.stat().st_size > self.offsets.get(each.name, 0)
+                ]
             for name in grown:
                 self.read_journal(name)
 

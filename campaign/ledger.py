@@ -8,6 +8,7 @@ other had folded in is simply read again from the journals.
 from __future__ import annotations
 
 import json
+import os
 import sqlite3
 import sys
 import typing
@@ -21,6 +22,7 @@ from campaign.files import replacing
 from campaign.folder import Folder
 from campaign.index import Facts, Index, attempt_from
 from campaign.records import Attempt, Group, Job, Pool, Recipe, RunRecord, State, Worker, plain
+from campaign.settle import View, settle
 
 SCHEMA_VERSION = 1
 SCHEMA = sql.MetaData()
@@ -62,7 +64,10 @@ class Ledger:
         except (OSError, sqlite3.Error, sql.exc.SQLAlchemyError, ValueError, LookupError, TypeError) as error:
             if not isinstance(error, FileNotFoundError):
                 reason = getattr(error, "orig", error)
-                print(f"The ledger {self.path} is unusable ({reason}). Rebuilding it from the run files.", file=sys.stderr)
+                print(
+                    f"The ledger {self.path} is unusable ({reason}). Rebuilding it from the run files.",
+                    file=sys.stderr,
+                )
             self.index = Index(folder, read_only=read_only)
             self._connect()
         self.index.refresh()
@@ -114,7 +119,10 @@ class Ledger:
             "schema_version": SCHEMA_VERSION,
             "facts": plain(index.facts),
             "offsets": index.offsets,
-            **{name: [plain(each) for each in getattr(index, name).values()] for name in ("groups", "recipes", "pools")},
+            **{
+                name: [plain(each) for each in getattr(index, name).values()]
+                for name in ("groups", "recipes", "pools")
+            },
         }
         runs = [index.runs[id] for id in index.changed]
         with self._engine.begin() as connection:
@@ -137,4 +145,15 @@ class Ledger:
             with replacing(self.path) as temporary:
                 temporary.write_bytes(self._database.serialize())
         except OSError as error:
-            print(f"The ledger {self.path} could not be saved ({error.strerror}). No result is lost.", file=sys.stderr)
+            print(
+                f"The ledger {self.path} could not be saved ({error.strerror}). No result is lost.",
+                file=sys.stderr,
+            )
+
+
+def observe(folder: Folder) -> tuple[Index, View]:
+    """A campaign as it is now. Someone else's campaign is read without a write."""
+    ledger = Ledger(folder, read_only=not os.access(folder.journals, os.W_OK))
+    view = settle(ledger.index)
+    ledger.save()
+    return ledger.index, view

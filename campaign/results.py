@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from campaign.files import read_lines, tail
-from campaign.folder import Folder
+from campaign.folder import Folder, find
 from campaign.records import Attempt, Group, RunRecord, Worker
 
 if TYPE_CHECKING:
@@ -51,7 +51,12 @@ class Results:
 
 def read(name: str | os.PathLike[str] | None = None) -> Results:
     """The results of a campaign, by name or folder. The default is the one submitted last."""
-    raise NotImplementedError
+    from campaign.ledger import observe
+
+    index, _ = observe(find(name))
+    return Results(
+        index.folder, index.groups, index.current(), list(index.workers.values()), index.facts.note
+    )
 
 
 def load(name: str | os.PathLike[str] | None = None) -> pd.DataFrame:

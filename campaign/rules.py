@@ -42,7 +42,10 @@ def needs_solitude(run: RunRecord) -> bool:
         or (
             attempt.shared
             and attempt.outcome is Outcome.INTERRUPTED
-            and (attempt.cause is Cause.ERROR or (attempt.cause is Cause.TIMEOUT and attempt.whole and not attempt.advanced))
+            and (
+                attempt.cause is Cause.ERROR
+                or (attempt.cause is Cause.TIMEOUT and attempt.whole and not attempt.advanced)
+            )
         )
         for attempt in recent(run)
     )

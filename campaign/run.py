@@ -6,11 +6,11 @@ import errno
 import json
 import os
 import time
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping
     from typing import Any, SupportsFloat
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
@@ -36,6 +36,24 @@ def append(path: Path, record: Mapping[str, object], sync: bool = False) -> None
             if error.errno not in DISK_FULL:
                 raise
             time.sleep(1)
+
+
+def numbers(values: object, prefix: str = "") -> dict[str, float]:
+    """The numbers in a result. Nested names are joined by dots; text and lists are left out."""
+    if not isinstance(values, Mapping):
+        raise TypeError(f"a result is a dict of numbers, not {values!r:.60}")
+    found = {}
+    for name, value in values.items():
+        if isinstance(value, Mapping):
+            found.update(numbers(value, f"{prefix}{name}."))
+        elif value is None:
+            found[f"{prefix}{name}"] = float("nan")
+        else:
+            try:
+                found[f"{prefix}{name}"] = float(value)
+            except (TypeError, ValueError, RuntimeError, OverflowError):
+                continue
+    return found
 
 
 class Run:
@@ -72,9 +90,8 @@ class Run:
 
     def log(self, values: Mapping[str, SupportsFloat] | None = None, /, **named: SupportsFloat) -> None:
         """Report progress, as in `run.log(epoch=3, val_loss=0.41)`, for `status` and the learning curves."""
-        numbers = {name: float(value) for name, value in {**(values or {}), **named}.items()}
         if self._record:
-            append(self._record, {"progress": numbers})
+            append(self._record, {"progress": numbers({**(values or {}), **named})})
 
     def flag(self, name: str, detail: str = "") -> None:
         """Mark this attempt's result as suspect. It stays in every statistic, and the report names it."""

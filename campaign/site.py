@@ -35,15 +35,19 @@ def shipped(package: str, suffix: str) -> dict[str, Path]:
     return {path.stem: path for path in sorted(Path(str(resources.files(package))).glob(f"*{suffix}"))}
 
 
-def load(name: str, *folders: Path) -> Site:
-    """A site by shipped name, or by a path from one of `folders`."""
+def locate(name: str, *folders: Path) -> Path:
+    """A site's file by shipped name, or by a path from one of `folders`."""
     known = shipped("campaign_sites", ".sbatch")
     paths = [folder / Path(name).expanduser() for folder in folders]
     path = known.get(name) or next((path for path in paths if path.is_file()), None)
     if path is None:
         raise InputError(f"'{name}' is neither a file nor a shipped site. {suggest(name, known)}")
+    return path
+
+
+def load(name: str, *folders: Path) -> Site:
     try:
-        return parse(name, path.read_text(encoding="utf-8-sig"))
+        return parse(name, locate(name, *folders).read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError as error:
         raise InputError(f"{name} is not UTF-8 text: {error}") from None
 

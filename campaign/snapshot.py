@@ -54,7 +54,11 @@ class Snapshot:
                 ".campaignignore in each folder that holds no code."
             )
         content = path.read_bytes()
-        if path.suffix in (".yaml", ".yml") and MANIFEST.search(content) and re.search(rb"task|command", content):
+        if (
+            path.suffix in (".yaml", ".yml")
+            and MANIFEST.search(content)
+            and re.search(rb"task|command", content)
+        ):
             return False  # more seeds in a manifest are no change of code
         self.files[name] = (content, status.st_mode & 0o777)
         return True

@@ -26,7 +26,9 @@ def check_group(document: Document, manifest: Manifest, name: str) -> None:
 
     def require(key: Key, value: object, choices: Iterable[Any], what: str) -> None:
         if value not in list(choices):
-            raise document.error(("groups", name, *key), f"{value!r} is not {what}. {suggest(value, choices)}")
+            raise document.error(
+                ("groups", name, *key), f"{value!r} is not {what}. {suggest(value, choices)}"
+            )
 
     if (spec.task is None) == (spec.command is None):
         raise document.error(("groups", name), "a group has either `task` or `command`.")
@@ -67,7 +69,7 @@ def _check_factorial(document: Document, name: str, spec: GroupSpec) -> None:
     if not levels or not shaped or sum(value in sides[1] for value in sides[0]) != 1:
         raise document.error(
             ("groups", name, "factorial"),
-            "name two factors, each with the two values of the `compare` axis that have it; one value has both.",
+            "name two factors, each with the two values of `compare` that have it; one value has both.",
         )
     for factor, side in spec.factorial.items():
         for value in side:
@@ -84,20 +86,26 @@ def check_program(document: Document, name: str, command: list[str], cwd: Path) 
     if re.fullmatch(r"\./[^{]+|[^-{][^{]*\.(py|sh|R|jl)", word) and not (cwd / word).exists():
         nearby = [path.name for path in cwd.iterdir() if path.suffix == Path(word).suffix]
         if number or "/" in word:
-            raise document.error(("groups", name, "command", number), f"no {word} in {cwd}. {suggest(word, nearby)}")
+            raise document.error(
+                ("groups", name, "command", number), f"no {word} in {cwd}. {suggest(word, nearby)}"
+            )
 
 
 def check_marks(document: Document, name: str, command: list[str], params: dict[str, Any]) -> None:
     """Every `{mark}` must have a value, and no value may be read as shell code."""
     for number, word in enumerate(command):
         key = ("groups", name, "command", number)
-        is_script = number > 1 and Path(command[0]).name in SHELLS and re.fullmatch(r"-\w*c", command[number - 1])
+        is_script = (
+            number > 1 and Path(command[0]).name in SHELLS and re.fullmatch(r"-\w*c", command[number - 1])
+        )
         for mark in placeholders.names(word) if "{" in word else []:
             if mark in placeholders.BUILT_IN:
                 continue
             if mark not in params:
                 hint = suggest(mark, [*params, *placeholders.BUILT_IN])
-                raise document.error(key, f"{{{mark}}} is not a parameter. {hint} For braces, write {{{{ }}}}.")
+                raise document.error(
+                    key, f"{{{mark}}} is not a parameter. {hint} For braces, write {{{{ }}}}."
+                )
             value = placeholders.text(params[mark])
             if is_script and shlex.quote(value) != value:
                 raise document.error(

@@ -89,13 +89,20 @@ class _Cells:
         for number, override in enumerate(self.spec.overrides):
             if name in override.set and override.set[name] is given.get(name, self):
                 return (*group, "overrides", number, "set", name, *rest)
-        return ("params", *path) if name in self.base.keys() - self.spec.params.keys() else (*group, "params", *path)
+        return (
+            ("params", *path)
+            if name in self.base.keys() - self.spec.params.keys()
+            else (*group, "params", *path)
+        )
 
     def resolve(self, point: dict[str, Any]) -> tuple[dict[str, Any], str]:
         """A cell's parameters, and the text that identifies them."""
         given = start = self.base | point
         for override in self.spec.overrides:
-            if all(start[key] in checks.listed(want, self.spec.grid.get(key, [])) for key, want in override.when.items()):
+            if all(
+                start[key] in checks.listed(want, self.spec.grid.get(key, []))
+                for key, want in override.when.items()
+            ):
                 given = given | override.set
         params = dict(given)
         if self.task.declared:
@@ -113,7 +120,9 @@ class _Cells:
         self.inputs |= data
         identity = json.dumps(params, sort_keys=True, default=lambda value: _plain(value, self.fingerprint))
         if len(identity) > MOST_PARAM_BYTES:
-            raise self.document.error(("groups", self.name), f"a run's parameters are over {MOST_PARAM_BYTES:,} bytes.")
+            raise self.document.error(
+                ("groups", self.name), f"a run's parameters are over {MOST_PARAM_BYTES:,} bytes."
+            )
         if self.task.declared or data:
             params = json.loads(json.dumps(params, default=lambda value: _plain(value, os.fspath)))
         if self.spec.command:
@@ -146,12 +155,16 @@ def expand(document: Document, manifest: Manifest, tasks: dict[str, Found]) -> P
             resolved |= {(axis, id(value)): params.get(axis, value) for axis, value in point.items()}
             size += len(identity) * len(spec.seeds)
             if size > MOST_PLAN_BYTES:
-                raise document.error(("groups", name), f"the runs' parameters are over {MOST_PLAN_BYTES >> 20} MB in all.")
+                raise document.error(
+                    ("groups", name), f"the runs' parameters are over {MOST_PLAN_BYTES >> 20} MB in all."
+                )
         # Stored campaigns depend on this text: a change to it would make every finished run look new.
         prefix = json.dumps([name, spec.task or spec.command])
         for turn, seed in enumerate(spec.seeds):
             rounds.setdefault(turn, []).extend(
-                RunRecord(hashlib.sha256(f"{prefix}{seed}{identity}".encode()).hexdigest()[:12], name, seed, params)
+                RunRecord(
+                    hashlib.sha256(f"{prefix}{seed}{identity}".encode()).hexdigest()[:12], name, seed, params
+                )
                 for identity, params in cells.items()
             )
         grid = {

@@ -155,10 +155,14 @@ def _choices(annotation: Any) -> list[Any]:
     return [choice for each in typing.get_args(annotation) for choice in _choices(each)]
 
 
-def explain(error: ValidationError, model: Any, document: Document, locate: Callable[[Key], Key]) -> InputError:
+def explain(
+    error: ValidationError, model: Any, document: Document, locate: Callable[[Key], Key]
+) -> InputError:
     """The first of pydantic's complaints, in our words and with its place."""
     # A misspelt key also shows as a missing one, and the spelling is the better message.
-    first = min(error.errors(), key=lambda each: (each["type"] != "extra_forbidden", each["type"] != "value_error"))
+    first = min(
+        error.errors(), key=lambda each: (each["type"] != "extra_forbidden", each["type"] != "value_error")
+    )
     path: Key = tuple(part for part in first["loc"] if not re.search(r"\[", str(part)))
     value = first["input"]
     if first["type"] == "extra_forbidden":

@@ -27,13 +27,15 @@ class Found:
 
 
 def find(name: str, cwd: Path, elsewhere: bool) -> Found:
-    """Resolve a task's name. With `elsewhere`, runs use another Python, which may have modules that we lack."""
+    """Resolve a task's name. With `elsewhere`, runs use another Python, which may have other modules."""
     if ":" not in name:
         return _registered(name)
     module, _, attribute = name.partition(":")
     if module.endswith(".py") or not all(part.isidentifier() for part in [*module.split("."), attribute]):
         fixed = module.removesuffix(".py").replace("/", ".").lstrip(".")
-        raise InputError(f"write a function as package.module:function, such as {fixed}:{attribute or 'train'}")
+        raise InputError(
+            f"write a function as package.module:function, such as {fixed}:{attribute or 'train'}"
+        )
     spec = _locate(module, cwd)
     if spec is None:
         if elsewhere:
@@ -42,7 +44,11 @@ def find(name: str, cwd: Path, elsewhere: bool) -> Found:
         raise InputError(f"no module '{module}' in {cwd} or the environment. {suggest(module, nearby)}")
     top = module.partition(".")[0]
     found = Found(name, packages=[] if (cwd / top).is_dir() or (cwd / f"{top}.py").exists() else [top])
-    if spec.origin and spec.origin.endswith(".py") and _is_declaration(Path(spec.origin), attribute, elsewhere):
+    if (
+        spec.origin
+        and spec.origin.endswith(".py")
+        and _is_declaration(Path(spec.origin), attribute, elsewhere)
+    ):
         with _light_imports(name, cwd):
             found.declared = getattr(importlib.import_module(module), attribute)
         assert found.declared
@@ -60,7 +66,9 @@ def _registered(name: str) -> Found:
     packages = sorted(set(listed.split()) - NOT_TASK_CODE)
     with _light_imports(name, None):
         task = entry.load()
-    return Found(task.function, task, packages) if isinstance(task, Task) else Found(entry.value, None, packages)
+    return (
+        Found(task.function, task, packages) if isinstance(task, Task) else Found(entry.value, None, packages)
+    )
 
 
 def _locate(module: str, cwd: Path) -> ModuleSpec | None:
@@ -88,7 +96,9 @@ def _is_declaration(path: Path, name: str, elsewhere: bool) -> bool:
         match node:
             case ast.FunctionDef():
                 functions.append(node.name)
-            case ast.Assign([ast.Name(target)], ast.Call(call)) | ast.AnnAssign(ast.Name(target), _, ast.Call(call)):
+            case ast.Assign([ast.Name(target)], ast.Call(call)) | ast.AnnAssign(
+                ast.Name(target), _, ast.Call(call)
+            ):
                 if target == name and ast.unparse(call) in ("Task", "campaign.Task"):
                     return True
             case ast.Name(ctx=ast.Store()):

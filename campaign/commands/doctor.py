@@ -1,0 +1,193 @@
+from __future__ import annotations
+
+import dataclasses
+import os
+import shutil
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from campaign import dispatch, files, orders, site, sizing, snapshot, starting, units, waiting
+from campaign.commands import options
+from campaign.errors import CampaignError
+from campaign.folder import Folder, campaigns, find, home
+from campaign.index import Index
+from campaign.records import Group, Pool, Recipe, RunRecord, State
+from campaign.slurm import client, limits
+from campaign.slurm.client import SlurmError
+from campaign.slurm.send import check_folder
+
+OK, NOTE, BAD = "ok", "note", "FAIL"
+LITTLE_SPACE = 2 << 30
+Findings = Iterator[tuple[str, str]]
+
+
+def _state_folder() -> Findings:
+    root = home()
+    existing = next(path for path in (root, *root.parents) if path.exists())
+    remedy = "Set CAMPAIGN_DIR to a folder that every node can write, such as your scratch space."
+    try:
+        check_folder(root)
+        with tempfile.TemporaryDirectory(dir=existing, prefix=".") as trial:
+            files.create(Path(trial, "claim"), "")
+            Path(trial, "link").symlink_to("claim")
+    except (OSError, CampaignError) as error:
+        yield BAD, f"{root} cannot hold campaigns: {error}. {remedy}"
+        return
+    free = shutil.disk_usage(existing).free
+    yield OK, f"{root} is writable, takes links, and its file system has {free / 2**30:.0f} GB free"
+    if free < LITTLE_SPACE:
+        yield NOTE, f"that is little room for checkpoints. {remedy}"
+    if root.parts[1:2] == ("tmp",):
+        yield NOTE, f"/tmp is usually each node's own. {remedy}"
+
+
+def _cluster(pool: Pool) -> Findings:
+    if missing := [name for name in ("sbatch", "squeue", "scancel", "scontrol") if not shutil.which(name)]:
+        yield (
+            BAD,
+            f"{', '.join(missing)} not on the PATH.\nGo to the cluster's login node, or submit with --local.",
+        )
+        return
+    try:
+        tables, rows = limits.tables(), client.queue(client.me())
+    except SlurmError as error:
+        yield BAD, f"Slurm does not answer: {error}\nTry again later, or ask the administrators."
+        return
+    yield (
+        OK,
+        f"Slurm {tables.config.get('SLURM_VERSION')} answers, on cluster {tables.config.get('ClusterName')}",
+    )
+    try:
+        client.history(["1"], "")
+        yield OK, "accounting works"
+    except SlurmError as error:
+        yield (
+            NOTE,
+            f"no accounting: {error}\nCampaigns still finish. State any cap with: #CAMPAIGN --max-jobs=N",
+        )
+    known = dispatch.pool_limits(pool)
+    stated = {
+        "queued job": min(known.submitted, key=lambda cap: cap.value, default=None),
+        "running job": known.running,
+        "GPU": known.gpus,
+    }
+    for noun, limit in stated.items():
+        if limit:
+            yield OK, f"{limit.source} allows {units.count(limit.value, noun)}"
+    if known.wall:
+        yield OK, f"{known.wall.source} allows {units.clock(known.wall.value)} a job"
+    if (room := sizing.room(known, rows.values(), set())) and room.free <= sizing.RESERVED:
+        yield (
+            NOTE,
+            f"{units.count(room.free, 'queue slot')} free: {room.why}.\nA campaign needs 3 to carry on.",
+        )
+    pool.options, cut = sizing.fit_time(pool.options, known)
+    if cut:
+        yield NOTE, f"{cut} Lower --time in the site."
+    try:
+        client.test_only(dispatch.script(Index(Folder(home() / "doctor")), pool, pool.options).text)
+        yield OK, f"sbatch accepts the header of {pool.site}"
+    except CampaignError as error:
+        partitions = ", ".join(each["PartitionName"] for each in tables.partitions)
+        accounts = ", ".join(sorted({each["Account"] for each in tables.associations})) or "unknown"
+        yield (
+            BAD,
+            f"sbatch refuses the header of {pool.site}: {error}\n"
+            f"Edit its #SBATCH lines. Partitions: {partitions}. Your accounts: {accounts}.",
+        )
+
+
+def _job(pool: Pool) -> Findings:
+    folder = Folder(home() / ".doctor" / time.strftime("doctor-%Y%m%d-%H%M%S"))
+    folder.make()
+    code = snapshot.of_packages(["campaign"])
+    code.save(folder)
+    pool = dataclasses.replace(pool, runtime=code.version, options=pool.options | {"time": "10"})
+    pool.options = sizing.fit_time(pool.options, dispatch.pool_limits(pool))[0]
+    recipe = Recipe(
+        "",
+        "campaign.worker.probe:probe",
+        None,
+        os.getcwd(),
+        code.version,
+        pool.key,
+        0,
+        2,
+        None,
+        "TERM",
+        [],
+        None,
+    )
+    index = Index(folder)
+    order = orders.alone(index, RunRecord("probe", "doctor", 0, {}), Group("doctor", "", {}), recipe, pool)
+    starting.start(index, lambda _: orders.Proposal(order, []), {}, local=False)
+    run = index.runs["probe"]
+    waiting.wait(index, [run], local=False, summary=False)
+    if run.state is not State.SUCCEEDED:
+        logs = [folder.log(run.id, each.number) for each in run.attempts] or sorted(
+            folder.slurm.glob("*.log")
+        )
+        said = (
+            files.tail(logs[-1], 1000).strip() if logs else "It left no log: can the nodes see this folder?"
+        )
+        yield (
+            BAD,
+            f"the job failed. Check the set-up lines, and that the nodes see {sys.executable}.\n{said}",
+        )
+        return
+    seen = "; ".join(files.tail(folder.log(run.id, run.attempts[-1].number)).strip().splitlines()[-3:])
+    yield OK, f"a run finished on {run.attempts[-1].node}: {seen}"
+    if run.metrics["cuda"]:
+        yield OK, "CUDA multiplies matrices there"
+    elif site.gpu_count(pool.options):
+        remedy = (
+            "Install a CUDA build of torch that suits the node's driver"
+            if run.metrics["torch"]
+            else "Install torch"
+        )
+        yield (
+            BAD,
+            f"the site asks for a GPU, but torch cannot use one there. {remedy}; a container needs --nv.",
+        )
+
+
+@click.command("doctor")
+@options.site
+@click.option("--job", is_flag=True, help="Also send one short job that proves Python and CUDA on a worker.")
+def command(site: str | None, job: bool) -> None:
+    """Check a site and the state folder, and say how to fix each finding.
+
+    Without --site, it checks the site of the last campaign, or else the plain one.
+
+    \b
+    Example:
+      campaign doctor --site uct-l40s-student --job
+    """
+    pool = _pool(site)
+    healthy = _show(_state_folder()) & _show(_cluster(pool))
+    sys.exit(0 if healthy and (not job or _show(_job(pool))) else 1)
+
+
+def _show(findings: Findings) -> bool:
+    levels = []
+    for level, text in findings:
+        click.echo(f"{level:5} {text}".replace("\n", "\n      "))
+        levels.append(level)
+    return BAD not in levels
+
+
+def _pool(name: str | None) -> Pool:
+    if name is None and campaigns():
+        index = Index(find(None))
+        index.read_orders()
+        if used := [pool for pool in index.pools.values() if pool.site]:
+            return used[-1]
+    chosen = site.load(name or "slurm", Path.cwd())
+    return Pool(
+        "doctor", chosen.name, chosen.options, chosen.setup, chosen.settings, 1, 1, sys.executable, ""
+    )

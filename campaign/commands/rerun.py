@@ -1,0 +1,100 @@
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import math
+import re
+import sys
+
+import click
+
+from campaign import orders, selection, starting, waiting
+from campaign.commands import options
+from campaign.commands.lookup import find_run
+from campaign.errors import CampaignError, InputError
+from campaign.folder import Folder
+from campaign.index import Index
+from campaign.records import Attempt, Group, State
+from campaign.slurm import client
+
+TIMING = re.compile(r"(^|[_.])(ms|seconds|secs?|time|elapsed|duration|runtime)($|[_.])")
+
+
+def differences(first: Attempt, second: Attempt) -> list[str]:
+    """How two results differ. Timings always do, so they are left out."""
+    found = []
+    if (first.outcome, first.cause) != (second.outcome, second.cause):
+        return [f"it ended as {second.cause or second.outcome}, not {first.cause or first.outcome}"]
+    for name in sorted(first.metrics.keys() | second.metrics.keys()):
+        old, new = first.metrics.get(name), second.metrics.get(name)
+        both_nan = old is not None and new is not None and math.isnan(old) and math.isnan(new)
+        if old != new and not both_nan and not TIMING.search(name):
+            found.append(f"{selection.printable(name)}: {old!r} then, {new!r} now")
+    return found
+
+
+def _folder(original: Folder, run: str) -> Folder:
+    """A small campaign inside the original. One whose verdict was never given is taken up again."""
+    paths = (original.path / "reruns" / f"{run}.{number}" for number in itertools.count(1))
+    folder = Folder(next(path for path in paths if not (path / "verdict.txt").exists()))
+    folder.make()
+    for link, target in ((folder.path / "code", "../../code"), (folder.cache, "../../.cache")):
+        if not link.is_symlink():
+            link.symlink_to(target)
+    original.cache.mkdir(exist_ok=True)
+    return folder
+
+
+@click.command("rerun")
+@click.argument("run", nargs=-1, required=True)
+@options.campaign
+@options.local
+def command(run: tuple[str, ...], name: str | None, local: bool) -> None:
+    """Execute a run again, and say whether its result is identical.
+
+    It uses the original's frozen code and site, and changes nothing in the campaign. Exits 1 if the results
+    differ. If you stop waiting, the same command picks the rerun up again.
+
+    \b
+    Example:
+      campaign rerun model=clcrn target=temperature seed=50
+    """
+    original, record = find_run(name, run)
+    if record.state not in (State.SUCCEEDED, State.FAILED):
+        raise InputError(f"Run {record.id} is {record.state}, so there is no result to compare with.")
+    first = record.attempts[-1]
+    recipe = original.recipes[first.recipe]
+    pool = original.pools[recipe.pool]
+    if local:
+        pool = dataclasses.replace(pool, site=None, options={}, setup=[], settings={})
+    elif pool.site:
+        client.require()
+    index = Index(_folder(original.folder, record.id))
+    group = original.groups.get(record.group) or Group(record.group, "", {})
+
+    def propose(view: object) -> orders.Proposal:
+        ended = index.runs and index.runs[record.id].state is not State.CANCELLED
+        order = {"start": {}} if ended else orders.alone(index, record, group, recipe, pool)
+        return orders.Proposal(
+            order, [f"Running {selection.describe(record, group)} again in {index.folder.path}"]
+        )
+
+    starting.start(index, propose, {}, local=pool.site is None)
+    again = index.runs[record.id]
+    waiting.wait(index, [again], local=pool.site is None, summary=False)
+    if again.state not in (State.SUCCEEDED, State.FAILED):
+        raise CampaignError(f"The rerun is {again.state}. See: campaign status {index.folder.path}")
+    second = again.attempts[-1]
+    changed = differences(first, second)
+    lines = [f"Identical: {second.cause or 'every metric but timings is the same, to the last bit'}."]
+    if changed:
+        facts = {"the data": "data", "the GPU model": "gpu", "the package versions": "packages"}
+        causes = [words for words, field in facts.items() if getattr(first, field) != getattr(second, field)]
+        lines = [
+            "Different:",
+            *(f"  {line}" for line in changed),
+            *(f"Also changed: {words}." for words in causes),
+        ]
+    (index.folder.path / "verdict.txt").write_text("\n".join(lines) + "\n", encoding="utf-8")
+    click.echo("\n".join(lines))
+    sys.exit(1 if changed else 0)

@@ -1,0 +1,100 @@
+from __future__ import annotations
+
+import dataclasses
+import sys
+
+import click
+
+from campaign import orders, selection, starting, units, waiting
+from campaign.commands import options
+from campaign.errors import InputError
+from campaign.folder import find
+from campaign.ledger import Ledger
+from campaign.manifest.request import Prepared, Request
+from campaign.records import RunRecord, State
+from campaign.settle import View
+from campaign.slurm import client, limits
+
+
+@click.command("retry")
+@options.name
+@options.only
+@options.sets
+@options.site
+@options.local
+@options.wait
+@click.option(
+    "--assume-gone", is_flag=True, help="Vouch that workers on a machine that cannot be asked have ended."
+)
+def command(
+    name: str | None,
+    only: tuple[str, ...],
+    sets: tuple[str, ...],
+    site: str | None,
+    local: bool,
+    wait: bool,
+    assume_gone: bool,
+) -> None:
+    """Start failed and cancelled runs again.
+
+    They get the code, site and resources as these are now, and all of their retries. A diverged run is a
+    result, and is started again only when --only picks it.
+
+    \b
+    Examples:
+      campaign retry
+      campaign retry full --only model=stgode --set resources.memory=64G
+    """
+    ledger = Ledger(find(name))
+    index = ledger.index
+    request = Request(**index.facts.request)
+    if changing := [each for each in sets if not orders.HOW_NOT_WHAT.match(each)]:
+        raise InputError(f"--set {changing[0]} would make other runs. Give it to `campaign submit`.")
+    request.sets += sets
+    request.site, request.local = site or request.site, local or (request.local and not site)
+    view = starting.settled(index, assume_gone)
+    chosen = selection.select(index.current(), only)
+
+    def targets(view: View) -> list[RunRecord]:
+        served = starting.served(index, view)
+        return [run for run in chosen if orders.deserves_retry(index, run, served, picked=bool(only))]
+
+    if not targets(view) and not index.tally(State.PENDING):
+        diverged = sum(run.state is State.FAILED for run in chosen)
+        click.echo(
+            "Nothing to retry."
+            + (
+                f" To repeat {units.count(diverged, 'diverged run')}, add --only state=failed."
+                if diverged
+                else ""
+            )
+        )
+        ledger.save()
+        sys.exit(0 if not wait or waiting.wait(index, chosen, request.local) else 1)
+
+    prepared = Prepared(request)
+    if not request.local:
+        client.require()
+    pools, recipes = {}, {}
+    for group, run in {run.group: run for run in chosen}.items():
+        old, spec = index.recipes[run.recipe], prepared.manifest.groups.get(group)
+        if spec is None or (spec.command, spec.task or "") != (old.command, index.groups[group].task):
+            raise InputError(
+                f"{request.manifest} has changed the task of '{group}', so it makes other runs. Submit it."
+            )
+        pools[group] = prepared.pool(group, None if request.local else limits.tables())
+        recipes[group] = prepared.recipe(group, pools[group], old.inputs, old.metric)
+    prepared.save_code(index.folder)
+
+    def propose(view: View) -> orders.Proposal:
+        again = targets(view)
+        proposal = orders.start(index, again, recipes, pools.values())
+        said = f"{index.folder.name}: starting {units.count(len(again), 'run')} again."
+        return orders.Proposal(proposal.order, [said, *proposal.notes, *prepared.notes])
+
+    try:
+        starting.start(index, propose, {"request": dataclasses.asdict(request)}, request.local)
+        if wait or request.local:
+            sys.exit(0 if waiting.wait(index, chosen, request.local) else 1)
+    finally:
+        ledger.save()

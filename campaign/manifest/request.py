@@ -1,0 +1,153 @@
+"""What a user asks for, checked and frozen: a manifest, its site, and the code of its tasks."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from campaign import files, site, sizing, snapshot, units
+from campaign.errors import InputError, suggest
+from campaign.folder import Folder, home
+from campaign.manifest import checks, expand, schema, tasks
+from campaign.manifest.document import MOST_BYTES, Document, Key, dotted
+from campaign.records import Pool, Recipe, plain
+from campaign.slurm import limits
+
+
+@dataclass
+class Request:
+    """The arguments of `submit`. They are stored, so that `retry` can read the same manifest again."""
+
+    manifest: str
+    cwd: str
+    sets: list[str] = field(default_factory=list)
+    site: str | None = None
+    local: bool = False
+    source: str = ""  # the manifest's bytes as Latin-1, in case the file goes
+
+    @property
+    def path(self) -> Path:
+        path = Path(self.cwd, self.manifest)
+        return (
+            path if path.is_file() else site.shipped("campaign_manifests", ".yaml").get(self.manifest, path)
+        )
+
+    def read(self) -> Document:
+        if self.path.is_file():
+            with self.path.open("rb") as file:
+                self.source = file.read(MOST_BYTES + 1).decode("latin-1")
+        elif not self.source:
+            nearby = [
+                str(Path(self.manifest).with_name(each.name)) for each in self.path.parent.glob("*.y*ml")
+            ]
+            hint = suggest(self.manifest, [*nearby, *site.shipped("campaign_manifests", ".yaml")])
+            raise InputError(f"{self.manifest} is neither a file nor a shipped manifest. {hint}")
+        return Document(self.manifest, self.source.encode("latin-1"))
+
+
+class Prepared:
+    """Everything that can be found wrong before anything is written."""
+
+    def __init__(self, request: Request) -> None:
+        self.request, self.cwd = request, Path(request.cwd)
+        self.notes: list[str] = []
+        self.document = request.read()
+        assigned = [self.document.set(assignment) for assignment in request.sets]
+        self.manifest = schema.validate(self.document)
+        self.site = None if request.local else self._site()
+        for name in self.manifest.groups:
+            checks.check_group(self.document, self.manifest, name)
+        for key in assigned:
+            self._check_effect(key)
+        self.tasks = {name: self._task(name) for name in self.manifest.groups}
+        self._snapshots: dict[tuple[str, ...], snapshot.Snapshot] = {}
+
+    def _site(self) -> site.Site:
+        if self.request.site:
+            return site.load(self.request.site, self.cwd)
+        try:
+            return site.load(self.manifest.site or "slurm", self.cwd, self.request.path.parent)
+        except InputError as error:
+            raise self.document.error(("site",), str(error)) from None
+
+    def _check_effect(self, key: Key) -> None:
+        """A top-level `--set` that groups override would otherwise do nothing, in silence."""
+        own = self.document.data["groups"]
+        shadowing = [
+            name
+            for name, spec in self.manifest.groups.items()
+            if (key in (("seeds",), ("retries",), ("timeout",)) and own[name].get(key[0]) is not None)
+            or (key[0] in ("params", "resources") and key[1:] and key[1] in (own[name].get(key[0]) or {}))
+            or (key[0] == "params" and key[1:] and key[1] in spec.grid)
+        ]
+        if len(shadowing) == len(self.manifest.groups):
+            first = shadowing[0]
+            on_grid = key[0] == "params" and key[1] in self.manifest.groups[first].grid
+            remedy = f"--only {key[1]}=VALUE" if on_grid else f"--set groups.{first}.{dotted(key)}=VALUE"
+            raise self.document.error(key, f"this has no effect, as every group sets its own. Use {remedy}.")
+        if shadowing:
+            self.notes.append(
+                f"--set {dotted(key)} leaves out the groups that set their own: {', '.join(shadowing)}."
+            )
+
+    def _task(self, name: str) -> tasks.Found:
+        spec = self.manifest.groups[name]
+        if spec.command:
+            checks.check_program(self.document, name, spec.command, self.cwd)
+            return tasks.Found()
+        elsewhere = bool(self.site and self.site.settings.keys() & {"launcher", "python"})
+        try:
+            return tasks.find(spec.task or "", self.cwd, elsewhere)
+        except InputError as error:
+            raise self.document.error(("groups", name, "task"), str(error)) from None
+
+    @functools.cached_property
+    def plan(self) -> expand.Plan:
+        return expand.expand(self.document, self.manifest, self.tasks)
+
+    def _freeze(self, packages: list[str]) -> str:
+        key = tuple(packages)
+        if key not in self._snapshots:
+            self._snapshots[key] = (
+                snapshot.of_packages(packages) if packages else snapshot.of_folder(self.cwd, home())
+            )
+        return self._snapshots[key].version
+
+    def save_code(self, folder: Folder) -> None:
+        for each in self._snapshots.values():
+            each.save(folder)
+
+    def pool(self, group: str, tables: limits.Tables | None) -> Pool:
+        want = self.manifest.groups[group].resources
+        pool = Pool(
+            "", None, {}, [], {}, want.per_gpu, want.per_process, sys.executable, self._freeze(["campaign"])
+        )
+        if self.site:
+            pool.site, pool.setup, pool.settings = self.site.name, self.site.setup, self.site.settings
+            pool.options = site.request(self.site.options, want.gpus, want.cpus, want.memory, want.time)
+            if tables:
+                pool.options, note = sizing.fit_time(
+                    pool.options, limits.derive(tables, pool.options, pool.settings)
+                )
+                self.notes += [note] if note and note not in self.notes else []
+        return dataclasses.replace(pool, key=files.digest(plain(pool), 6))
+
+    def recipe(self, group: str, pool: Pool, inputs: list[str], metric: str | None) -> Recipe:
+        spec, task = self.manifest.groups[group], self.tasks[group]
+        return Recipe(
+            key=group,
+            function=task.function,
+            command=spec.command,
+            cwd=str(self.cwd),
+            code=self._freeze(task.packages),
+            pool=pool.key,
+            retries=spec.retries,
+            interruptions=spec.interruptions,
+            timeout=units.seconds(spec.timeout or ""),
+            stop_signal=spec.stop_signal,
+            inputs=inputs,
+            metric=metric,
+        )

@@ -1,0 +1,237 @@
+"""The status screen. Users' words go in as Text, which rich never reads for markup."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import math
+import os
+import re
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from rich.text import Text
+
+from campaign import estimate, files, patterns, rules, units
+from campaign.index import Index
+from campaign.records import RunRecord, State
+from campaign.selection import cell_name, describe, printable
+from campaign.settle import View
+
+# ASCII, so that the grid reads the same in any locale and without colour.
+MARKS = {
+    State.SUCCEEDED: ("#", "green"),
+    State.RUNNING: (">", "cyan"),
+    State.PENDING: (".", "dim"),
+    State.FAILED: ("x", "bold red"),
+    State.CANCELLED: ("-", "yellow"),
+}
+FLAGGED = ("!", "magenta")
+MOST_SEEDS = 30
+WAITS = (
+    (r"Resources", "the nodes are busy"),
+    (r"Priority", "other jobs are ahead"),
+    (r"BeginTime", "just requeued, and may start in a moment"),
+    (r"JobHeld.*", "held; `scontrol release` lets it go"),
+    (r"Partition(Down|Inactive)|ReqNodeNotAvail.*|Nodes required.*", "the nodes are down or reserved"),
+    (r"PartitionTimeLimit|.*MaxWall.*", "the time asked for is over the limit, so it will never start"),
+    (r".*(GRES|Gres).*", "you are using all the GPUs that you may"),
+    (r".*(Cpu|CPU).*Limit.*", "you are using all the cores that you may"),
+    (r".*Jobs.*Limit", "you are running as many jobs as you may"),
+    (r"None", "not yet looked at by the scheduler"),
+)
+
+
+def as_json(name: str, runs: Iterable[RunRecord]) -> str:
+    def row(run: RunRecord) -> dict[str, object]:
+        failure, last = run.failure, run.attempts[-1] if run.attempts else None
+        return {
+            "id": run.id,
+            "group": run.group,
+            "params": run.params,
+            "seed": run.seed,
+            "state": run.state,
+            "attempts": last.number if last else 0,
+            "cause": failure and failure.cause,
+            "exit_code": last and last.exit_code,
+            "detail": run.stopped or (failure.detail if failure else None),
+        }
+
+    return json.dumps({"name": name, "runs": [row(run) for run in runs]})
+
+
+def counts(runs: list[RunRecord]) -> str:
+    tally = Counter(run.state for run in runs)
+    others = [f"{tally[state]:,} {state}" for state in MARKS if tally[state] and state is not State.SUCCEEDED]
+    return ", ".join([f"{tally[State.SUCCEEDED]:,} of {len(runs):,} succeeded", *others])
+
+
+def _marks(runs: list[RunRecord]) -> Text:
+    if len(runs) > MOST_SEEDS:
+        tally = Counter(run.state for run in runs)
+        return Text(" ").join(
+            Text(f"{tally[state]}{mark}", style) for state, (mark, style) in MARKS.items() if tally[state]
+        )
+    return Text.assemble(*(FLAGGED if run.flags else MARKS[run.state] for run in runs))
+
+
+def _grid(index: Index, runs: list[RunRecord], width: int, height: int) -> list[Text]:
+    """A mark for each run, cell by cell; or, where that does not fit, a line for each group."""
+    by_group = defaultdict(list)
+    for run in runs:
+        by_group[run.group].append(run)
+    summary = [Text(f"{name}: {counts(members)}") for name, members in by_group.items()]
+    lines = []
+    for name, members in by_group.items():
+        group, cells = index.groups[name], defaultdict(list)
+        seeds = list(dict.fromkeys(run.seed for run in members))
+        if len(members) > len(seeds) * height * width // 8:
+            return _cut(summary, height, "group")
+        for run in members:
+            cells[cell_name(run, group)].append(run)
+        marks = {label: _marks(each) for label, each in cells.items()}
+        widest = max(map(len, marks.values()))
+        room = min(max(map(len, cells)), max(10, width - widest - 4))
+        entries = [
+            Text.assemble("  ", _clip(label, room), " ", mark, " " * (widest - len(mark) + 1))
+            for label, mark in marks.items()
+        ]
+        rows = math.ceil(len(entries) / max(1, (width + 1) // len(entries[0])))
+        rising = len(seeds) > 2 and seeds == list(range(seeds[0], seeds[0] + len(seeds)))
+        listed = f"{seeds[0]}..{seeds[-1]}" if rising else ", ".join(map(str, seeds[:MOST_SEEDS]))
+        lines.append(Text.assemble((name, "bold"), (f"  seed{'s' * (len(seeds) > 1)} {listed}", "dim")))
+        lines += [Text().join(entries[row::rows]) for row in range(rows)]
+    legend = [*(f"{mark} {state}" for state, (mark, _) in MARKS.items()), f"{FLAGGED[0]} flagged"]
+    lines.append(Text("  " + "  ".join(legend), "dim"))
+    return lines if len(lines) <= height else _cut(summary, height, "group")
+
+
+def _clip(text: str, width: int) -> str:
+    return text.ljust(width) if len(text) <= width else text[: width - 1] + "~"
+
+
+def _cut(lines: list[Text], most: int, noun: str, total: int | None = None) -> list[Text]:
+    total = len(lines) if total is None else total
+    if total <= most:
+        return lines
+    return [*lines[: most - 1], Text(f"  and {units.count(total - most + 1, f'more {noun}')}", "dim")]
+
+
+def _progress(index: Index, run: RunRecord) -> str:
+    for line in reversed(files.tail(index.folder.record(run.id, run.attempts[-1].number)).splitlines()):
+        with contextlib.suppress(ValueError, KeyError, TypeError):
+            values = json.loads(line)["progress"]
+            names = [name for name in ("epoch", "step", "val_loss") if name in values]
+            names += [name for name in values if name not in names][: 2 - min(2, len(names))]
+            return printable(
+                " ".join(
+                    f"{name} {values[name]:.{10 if name in ('epoch', 'step') else 4}g}" for name in names
+                )
+            )
+    return ""
+
+
+def _running(index: Index, runs: list[RunRecord], most: int, width: int) -> list[Text]:
+    lines = []
+    for run in runs[:most]:
+        end = f" {units.span(time.time() - run.attempts[-1].started)}  {_progress(index, run)}".rstrip()
+        name = describe(run, index.groups[run.group])
+        name = name.removeprefix(f"{run.group} ") if len(name) + len(end) + 9 > width else name
+        lines.append(
+            Text.assemble(
+                MARKS[State.RUNNING],
+                f" {run.id[:6]} ",
+                _clip(name, min(len(name), max(10, width - len(end) - 10))),
+                " ",
+                end,
+            )
+        )
+    return _cut(lines, most, "running run", len(runs))
+
+
+def _failures(runs: list[RunRecord], most: int) -> list[Text]:
+    """A line for each kind of failure, also those that will be retried."""
+    kinds = defaultdict(list)
+    for run in runs:
+        if run.state in (State.FAILED, State.PENDING) and (recent := rules.recent(run)) and recent[-1].cause:
+            kinds[run.state is State.PENDING, recent[-1].cause, patterns.signature(recent[-1])].append(run)
+    lines = [
+        Text(printable(reason), "bold red")
+        for reason in {run.stopped for run in runs}
+        if reason.startswith(rules.HALTED)
+    ]
+    for (again, cause, _), alike in sorted(kinds.items(), key=lambda item: (item[0][0], -len(item[1]))):
+        more = f" +{len(alike) - 1:,}" if alike[1:] else ""
+        detail = f"{cause}{', will go on' if again else ''}: {printable(alike[0].attempts[-1].detail)}"
+        lines.append(Text.assemble(MARKS[alike[0].state], f" {alike[0].id[:6]}{more} {detail}"))
+    return _cut(lines, most, "kind")
+
+
+def _queue(index: Index, view: View) -> str:
+    rows = [row for pool, own in view.own.items() if pool for row in own]
+    waiting = Counter(row.reason for row in rows if row.state == "PENDING")
+    parts = [f"{len(rows) - waiting.total()} running"] if rows else []
+    for reason, _ in waiting.most_common(1):
+        plain = next((words for pattern, words in WAITS if re.fullmatch(pattern, reason)), reason)
+        parts.append(f"{waiting.total()} waiting ({plain})")
+    parts += [f"avoiding {', '.join(index.facts.excluded)}"] if index.facts.excluded else []
+    return f"Workers: {', '.join(parts)}" if parts else ""
+
+
+def is_stalled(index: Index, view: View) -> bool:
+    """Whether it is known that no job or worker of the campaign is left."""
+    unknown = view.rows is None and view.warning
+    return not (unknown or view.own_rows() or any(worker.ended is None for worker in index.workers.values()))
+
+
+def advice(index: Index, view: View, runs: list[RunRecord]) -> list[str]:
+    """The next command to type, after anything that must be said first."""
+    first = {run.state: run for run in reversed(runs)}
+    name = index.folder.name
+    local = [worker for worker in index.workers.values() if not worker.job and worker.ended is None]
+    if away := {worker.node for worker in local} - {os.uname().nodename}:
+        return [
+            f"Only {', '.join(sorted(away))} can tell if its workers live. If they do not:",
+            f"Next: campaign retry {name} --assume-gone",
+        ]
+    if State.RUNNING in first or State.PENDING in first:
+        if not is_stalled(index, view):
+            return [f"Next: campaign status {name} --watch"]
+        ended = max((job for job in index.jobs.values() if job.pool), key=lambda job: job.sent, default=None)
+        log = index.folder.job_log(ended.id) if ended else None
+        hint = f" See {os.path.relpath(log)}" if log and log.exists() else ""
+        return [f"No worker is left, so submit again.{hint}", f"Next: campaign retry {name}"]
+    if State.FAILED in first:
+        return [f"Next: campaign logs {first[State.FAILED].id[:6]}, then campaign retry {name}"]
+    return [f"Next: campaign {'retry' if State.CANCELLED in first else 'collect'} {name}"]
+
+
+def overview(index: Index, view: View, size: tuple[int, int]) -> Text:
+    """The whole screen, with a line left for the prompt."""
+    width, height = size
+    runs = index.current()
+    running = [run for run in runs if run.state is State.RUNNING]
+    done = sum(run.state not in (State.PENDING, State.RUNNING) for run in runs)
+    filled = 10 * done // max(1, len(runs))
+    title = Text.assemble(
+        (index.folder.name, "bold"), " [", ("=" * filled, "green"), " " * (10 - filled), f"] {counts(runs)}"
+    )
+    left = estimate.remaining(index, runs)
+    head = [
+        title,
+        *(Text(line, "dim") for line in (_queue(index, view), left and left.sentence(len(running))) if line),
+    ]
+    foot = [Text(line, "bold") for line in advice(index, view, runs)]
+    room = max(8, height - 1 - len(head) - len(foot))
+    failures = _failures(runs, 3)
+    grid = _grid(index, runs, width, max(2, room - min(3, len(running)) - len(failures)))
+    active = _running(index, running, max(2, min(12, room - len(grid) - len(failures))), width)
+    failures = _failures(runs, max(3, room - len(grid) - len(active)))
+    lines = [*head, *grid, *active, *failures]
+    for line in lines:
+        line.rstrip()
+        if line.cell_len > width:
+            line.truncate(width - 1)
+            line.append("~")
+    return Text("\n").join([*lines, *foot])

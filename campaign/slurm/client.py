@@ -1,0 +1,168 @@
+"""Slurm's commands, and what they print."""
+
+from __future__ import annotations
+
+import getpass
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from campaign import units
+from campaign.errors import CampaignError
+
+PATIENCE = 90  # seconds; Slurm's own clients give up sooner
+ENDED = {
+    "BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY",
+    "PREEMPTED", "TIMEOUT",
+}  # fmt: skip
+KEPT = {"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT"}  # these say where the cluster is
+QUEUE_FIELDS = (
+    "JobArrayID State RestartCnt SubmitTime StartTime EndTime TimeLeft PreemptTime "
+    "Account QOS Partition Reason Name"
+)
+
+
+class SlurmError(CampaignError):
+    """A Slurm command failed. The message holds its own words."""
+
+
+@dataclass(frozen=True)
+class Row:
+    """A job, or one task of an array, as the controller sees it."""
+
+    id: str
+    state: str
+    restarts: int = 0
+    submitted: float = 0.0  # Unix time; 0 if unknown
+    started: float = 0.0
+    ended: float = 0.0
+    left: int | None = None  # seconds; None without a limit
+    preempted: bool = False
+    account: str = ""
+    qos: str = ""
+    partition: str = ""
+    reason: str = ""
+    name: str = ""
+
+    @property
+    def live(self) -> bool:
+        """Any state that we do not know to be an end counts as life."""
+        return self.state not in ENDED
+
+
+def environment() -> dict[str, str]:
+    """Our environment without the job that we may be inside, which would leak into a new one."""
+    dropped = ["SLURM_", "SLURMD_", "SUBMITIT_", "SQUEUE_", "SACCT_", "SCANCEL_", "CAMPAIGN_RUN_"]
+    if "SLURM_JOB_ID" in os.environ:
+        dropped += ["SRUN_", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ROCR_VISIBLE_DEVICES"]
+        if os.environ["SLURM_JOB_ID"] in re.findall(r"[0-9]+", os.environ.get("TMPDIR", "")):
+            dropped.append("TMPDIR")  # it goes when that job ends
+    return {
+        key: value for key, value in os.environ.items() if key in KEPT or not key.startswith(tuple(dropped))
+    }
+
+
+def require() -> None:
+    if not shutil.which("sbatch"):
+        raise SlurmError(
+            "sbatch is not on the PATH, so nothing was submitted. Go to the cluster's login node, "
+            "or add --local to run on this machine."
+        )
+
+
+def call(*command: str, stdin: str = "") -> str:
+    # Without these, times follow the user's format and long ranges of tasks are cut.
+    env = environment() | {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
+    try:
+        done = subprocess.run(
+            command, input=stdin, env=env, capture_output=True, text=True, errors="replace", timeout=PATIENCE
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise SlurmError(f"{command[0]}: {getattr(error, 'strerror', None) or 'no answer'}") from None
+    if done.returncode:
+        raise SlurmError(
+            (done.stderr or done.stdout).strip() or f"{command[0]} exited with {done.returncode}"
+        )
+    return done.stdout
+
+
+def me() -> str:
+    return os.environ.get("SLURM_JOB_USER") or getpass.getuser()
+
+
+def _moment(text: str) -> float:
+    return float(text) if text.isdigit() else 0.0
+
+
+def parse_queue(text: str) -> dict[str, Row]:
+    rows = {}
+    for line in text.splitlines():
+        parts = line.removesuffix("|").split("|", 12)  # the name comes last, as it may hold anything
+        if len(parts) == 13 and parts[2].isdigit():
+            id, state, restarts, submitted, started, ended, left, preempted, *words = parts
+            moments = _moment(submitted), _moment(started), _moment(ended)
+            rows[id] = Row(
+                id, state, int(restarts), *moments, units.seconds(left), preempted.isdigit(), *words
+            )
+    return rows
+
+
+def queue(user: str) -> dict[str, Row]:
+    """All of a user's jobs that the controller remembers, with a row for each array task."""
+    # By user, not by id: squeue fails on an id that it has forgotten.
+    layout = ",".join(f"{name}:|" for name in QUEUE_FIELDS.split())
+    return parse_queue(
+        call("squeue", "--noheader", "--array", "--all", "--states=all", f"--user={user}", "-O", layout)
+    )
+
+
+def _tasks(id: str) -> list[str]:
+    """`5_[2-4,7%2]` as 5_2, 5_3, 5_4, 5_7."""
+    match = re.fullmatch(r"([0-9]+)_\[([0-9,-]+)(%[0-9]+)?\]", id)
+    if not match:
+        return [id]
+    spans = [part.split("-") for part in match[2].split(",")]
+    return [f"{match[1]}_{task}" for span in spans for task in range(int(span[0]), int(span[-1]) + 1)]
+
+
+def parse_history(text: str, prefix: str = "") -> dict[str, tuple[str, float]]:
+    """State and end time by task, for jobs whose name has the prefix (ids are reused)."""
+    lines = [line.split("|", 3) for line in text.splitlines() if line.count("|") >= 3]
+    found = {}
+    # A range can be stale, so a task's own row goes last and wins.
+    for id, state, ended, name in sorted(lines, key=lambda line: "[" not in line[0]):
+        if name.startswith(prefix):
+            found |= dict.fromkeys(_tasks(id), (state.partition(" ")[0], _moment(ended)))
+    return found
+
+
+def history(ids: Iterable[str], prefix: str) -> dict[str, tuple[str, float]]:
+    # sacct prints nothing for a task inside a range, so ask for whole arrays.
+    arrays = ",".join(sorted({id.partition("_")[0] for id in ids}))
+    return parse_history(
+        call("sacct", "-X", "-n", "-P", "-j", arrays, "-o", "JobID,State,End,JobName"), prefix
+    )
+
+
+def config() -> dict[str, str]:
+    return dict(re.findall(r"^(\w+) *= (.*)$", call("scontrol", "show", "config"), re.MULTILINE))
+
+
+def cancel(ids: Iterable[str], pending_only: bool = False) -> None:
+    call("scancel", "--quiet", *["--state=PENDING"] * pending_only, *ids)
+
+
+def requeue(task: str) -> None:
+    """Queue a job again. Name an array's task as 5_2: the bare id can stand for the whole array."""
+    call("scontrol", "requeue", task)
+
+
+def exclude(task: str, nodes: str) -> None:
+    call("scontrol", "update", f"JobId={task}", f"ExcNodeList={nodes}")
+
+
+def test_only(script: str) -> None:
+    call("sbatch", "--test-only", stdin=script)

@@ -1,0 +1,183 @@
+"""What the association, the QOS and the partition allow."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+from campaign import units
+from campaign.slurm import client
+from campaign.slurm.client import Row, SlurmError
+
+Record = dict[str, str]
+ASSOCIATION = (
+    "Cluster,Account,User,Partition,QOS,DefaultQOS,MaxSubmit,GrpSubmit,MaxJobs,GrpJobs,MaxWall,GrpTRES"
+)
+QOS = "Name,MaxSubmitPU,MaxSubmitPA,GrpSubmit,MaxJobsPU,MaxWall,MaxTRESPU,GrpTRES,MinTRES"
+
+
+@dataclass(frozen=True)
+class Limit:
+    value: int
+    source: str
+    qos: str = ""  # where set, only the jobs of this QOS, account or partition count against it
+    account: str = ""
+    partition: str = ""
+
+    def counts(self, row: Row) -> bool:
+        return (
+            self.qos in ("", row.qos)
+            and self.account in ("", row.account)
+            and self.partition in ("", *row.partition.split(","))
+        )
+
+
+@dataclass
+class Limits:
+    submitted: list[Limit] = field(default_factory=list)
+    running: Limit | None = None
+    gpus: Limit | None = None
+    cpus: Limit | None = None
+    wall: Limit | None = None  # seconds
+    array: int = 1001
+    nodes: int = 0  # in the partition; 0 if unknown
+    needs_gpu: bool = False  # whether a job without one would wait for ever
+
+
+@dataclass(frozen=True)
+class Tables:
+    """Slurm's settings as it prints them. What could not be read is empty."""
+
+    config: Record
+    partitions: list[Record]
+    associations: list[Record]
+    qos: list[Record]
+    user: str
+    default_account: str = ""
+
+
+def parse_partitions(text: str) -> list[Record]:
+    return [dict(re.findall(r"(\w+)=(\S*)", line)) for line in text.splitlines() if line.strip()]
+
+
+def parse_table(text: str, columns: str) -> list[Record]:
+    return [dict(zip(columns.split(","), line.split("|"), strict=False)) for line in text.splitlines()]
+
+
+@functools.cache
+def tables() -> Tables:
+    def ask(*command: str) -> str:
+        try:
+            return client.call(*command)
+        except SlurmError:
+            return ""
+
+    user = client.me()
+    with ThreadPoolExecutor(5) as pool:  # each can take a second on a busy cluster
+        config = pool.submit(client.config)
+        show = ("sacctmgr", "-n", "-P", "show")
+        partitions = pool.submit(ask, "scontrol", "--all", "--oneliner", "show", "partition")
+        associations = pool.submit(ask, *show, "assoc", f"user={user}", f"format={ASSOCIATION}")
+        qos = pool.submit(ask, *show, "qos", f"format={QOS}")
+        account = pool.submit(ask, *show, "user", user, "format=DefaultAccount")
+        return Tables(
+            config.result(),
+            parse_partitions(partitions.result()),
+            parse_table(associations.result(), ASSOCIATION),
+            parse_table(qos.result(), QOS),
+            user,
+            account.result().strip(),
+        )
+
+
+def _whole(text: str) -> int | None:
+    return int(text) if text.isdigit() else None
+
+
+def _resource(name: str) -> Callable[[str], int | None]:
+    def read(text: str) -> int | None:
+        found = dict(re.findall(rf"(?:^|,){name}(:[^=]+)?=([0-9]+)", text))
+        return int(found.get("", max(found.values(), key=int))) if found else None
+
+    return read
+
+
+def _lowest(limits: Iterable[Limit]) -> Limit | None:
+    return min(limits, key=lambda limit: limit.value, default=None)
+
+
+def derive(known: Tables, options: dict[str, str], settings: dict[str, str]) -> Limits:
+    """The limits on a job with this header."""
+
+    def chosen(key: str) -> str:
+        return options.get(key) or os.environ.get(f"SBATCH_{key.upper()}", "")
+
+    wanted = chosen("partition").split(",")
+    partitions = [
+        each
+        for each in known.partitions
+        if each["PartitionName"] in wanted or (wanted == [""] and each["Default"] == "YES")
+    ]
+    partition = partitions[0] if partitions else {}
+    name, account = partition.get("PartitionName", ""), chosen("account").lower() or known.default_account
+    matching = [
+        each
+        for each in known.associations
+        if each["Cluster"] == known.config.get("ClusterName")
+        and each["Account"] == account
+        and each["Partition"] in ("", name)
+    ]
+    association = max(matching, key=lambda each: each["Partition"], default={})
+    allowed = association.get("QOS", "").split(",")
+    qos = (
+        chosen("qos")
+        or association.get("DefaultQOS")
+        or (allowed[0] if len(allowed) == 1 else "")
+        or "normal"
+    )
+    by_name = {each["Name"]: each for each in known.qos}
+    # In Slurm's order of precedence: the first level that sets a limit decides it.
+    levels: list[tuple[Record, str, Record]] = [
+        (by_name.get(partition.get("QoS", ""), {}), f"QOS {partition.get('QoS')}", {"partition": name}),
+        (by_name.get(qos, {}), f"QOS {qos}", {"qos": qos}),
+        (
+            association,
+            f"account {account}",
+            {"account": account, "partition": association.get("Partition", "")},
+        ),
+    ]
+
+    def find(read: Callable[[str], int | None], *kinds: str) -> list[Limit]:
+        found = []
+        for columns in kinds:
+            values = [
+                Limit(value, source, **scope)
+                for record, source, scope in levels
+                for column in columns.split()
+                if (value := read(record.get(column, ""))) is not None
+            ]
+            found += values[:1]
+        return found
+
+    def physical(
+        read: Callable[[str], int | None], column: str, join: Callable[[list[int]], int]
+    ) -> list[Limit]:
+        values = [value for each in partitions if (value := read(each.get(column, "")))]
+        return [Limit(join(values), f"partition {name}")] if values and len(values) == len(partitions) else []
+
+    gpus, cpus = _resource("gres/gpu"), _resource("cpu")
+    stated = [Limit(int(settings["max-jobs"]), "the site's --max-jobs")] if "max-jobs" in settings else []
+    return Limits(
+        submitted=find(_whole, "MaxSubmitPU MaxSubmit", "MaxSubmitPA", "GrpSubmit") + stated,
+        running=_lowest(find(_whole, "MaxJobsPU MaxJobs", "GrpJobs")),
+        gpus=_lowest(find(gpus, "MaxTRESPU", "GrpTRES") + physical(gpus, "TRES", sum)),
+        cpus=_lowest(find(cpus, "MaxTRESPU", "GrpTRES") + physical(_whole, "TotalCPUs", sum)),
+        wall=_lowest(find(units.seconds, "MaxWall") + physical(units.seconds, "MaxTime", max)),
+        array=int(known.config.get("MaxArraySize", 1001)),
+        nodes=sum(int(each.get("TotalNodes", 0)) for each in partitions),
+        needs_gpu=bool(find(gpus, "MinTRES")),
+    )

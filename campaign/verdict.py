@@ -1,0 +1,191 @@
+"""How an attempt ended, from what its processes left behind.
+
+Its own worker and whoever finds that worker dead read the same files, and so agree.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import math
+import re
+import signal
+from dataclasses import dataclass
+from typing import Any
+
+from campaign import files, units
+from campaign.folder import Folder
+from campaign.records import Attempt, Cause, Outcome, Recipe, RunRecord
+from campaign.run import numbers
+
+MOST_METRICS_BYTES = 1 << 20
+CARD_FULL = re.compile(
+    r"(CUDA|HIP)\b.{0,20}out of memory|OutOfMemoryError|CUBLAS_STATUS_ALLOC_FAILED|RESOURCE_EXHAUSTED"
+)
+MEMORY_FULL = re.compile(r"MemoryError|can't allocate memory|Cannot allocate memory|std::bad_alloc")
+DISK_FULL = re.compile(r"No space left on device|Disk quota exceeded")
+ERROR_LINE = re.compile(r"^[\w.]*(Error|Exception|Exit|Interrupt)\b.*", re.MULTILINE)
+NOT_CHECKPOINTS = re.compile(r".*\.(log|out|err)|.*tfevents.*")
+
+
+@dataclass(frozen=True)
+class Stop:
+    """Why an attempt was ended from outside."""
+
+    outcome: Outcome
+    cause: Cause | None
+    detail: str
+
+
+TIME_LIMIT = Stop(Outcome.INTERRUPTED, Cause.TIMEOUT, "the job reached its time limit")
+PREEMPTED = Stop(Outcome.INTERRUPTED, Cause.PREEMPTED, "the job was preempted, requeued or told to stop")
+NODE_FAILED = Stop(Outcome.INTERRUPTED, Cause.NODE_FAILURE, "the node failed")
+LOST = Stop(Outcome.INTERRUPTED, Cause.LOST, "its worker died")
+OUT_OF_MEMORY = Stop(Outcome.FAILED, Cause.OUT_OF_MEMORY, "killed for using too much memory")
+CANCELLED = Stop(Outcome.CANCELLED, None, "cancelled")
+# By Slurm's word for a job's end, which is also the reason that a worker gives for leaving.
+STOPS = {
+    "TIMEOUT": TIME_LIMIT,
+    "DEADLINE": TIME_LIMIT,
+    "PREEMPTED": PREEMPTED,
+    "NODE_FAIL": NODE_FAILED,
+    "BOOT_FAIL": NODE_FAILED,
+    "OUT_OF_MEMORY": OUT_OF_MEMORY,
+    "CANCELLED": CANCELLED,
+}
+
+
+def checkpoint_of(folder: Folder, run: str) -> str:
+    """A fingerprint that changes when a run has saved something new."""
+    try:
+        return files.fingerprint(folder.run_dir(run), lambda name: bool(NOT_CHECKPOINTS.fullmatch(name)))
+    except (OSError, ValueError):
+        return ""
+
+
+def read_record(folder: Folder, attempt: Attempt) -> dict[str, Any]:
+    """An attempt's record as one mapping, in which later lines win."""
+    lines, _ = files.read_lines(folder.record(attempt.run, attempt.number))
+    return {key: value for line in lines for key, value in line.items()}
+
+
+def _epochs(folder: Folder, attempt: Attempt) -> list[float]:
+    lines, _ = files.read_lines(folder.record(attempt.run, attempt.number))
+    rows = [line["progress"] for line in lines if "progress" in line]
+    return [row.get("step", row.get("epoch")) for row in rows if "step" in row or "epoch" in row]
+
+
+def _advanced(folder: Folder, run: RunRecord, attempt: Attempt) -> bool:
+    """Whether the next attempt will start further on."""
+    if checkpoint_of(folder, run.id) == attempt.checkpoint:
+        return False
+    # A task can write files without ever resuming from them: then it counts from the same epoch each time.
+    earlier = [each for each in run.attempts if each.number < attempt.number and each.code == attempt.code]
+    before, now = _epochs(folder, earlier[-1]) if earlier else [], _epochs(folder, attempt)
+    return not (now and len(set(before)) > 2 and now[0] <= before[0] and earlier[-1].cause is Cause.TIMEOUT)
+
+
+def _metrics_file(folder: Folder, attempt: Attempt, recipe: Recipe) -> dict[str, float]:
+    path = folder.run_dir(attempt.run) / "metrics.json"
+    if not path.exists():
+        if recipe.metric:
+            raise ValueError("the command exited with 0, but left no metrics.json in $CAMPAIGN_RUN_DIR")
+        return {}
+    try:
+        if path.stat().st_size > MOST_METRICS_BYTES:
+            raise ValueError("it is over 1 MB")
+        return numbers(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError, RecursionError) as error:
+        raise ValueError(f"metrics.json cannot be read: {error}") from None
+
+
+def _crash(record: dict[str, Any], log: str) -> str:
+    """One line that says what went wrong."""
+    if "error" in record:
+        return str(record["error"])
+    code: int = record["exit"]
+    if code < 0:
+        return f"killed by signal {-code} ({signal.strsignal(-code)})"
+    if code == 0:
+        return "the process exited with 0 before the task returned"
+    lines = [match[0] for match in ERROR_LINE.finditer(log)] or log.strip().splitlines()
+    return f"exit code {code}: {lines[-1].strip()}" if lines else f"exit code {code}"
+
+
+def _memory_advice(detail: str, peak: int | None, allocated: int) -> str:
+    if CARD_FULL.search(detail):
+        return f"out of GPU memory: ask for a larger card, or lower the batch size ({detail})"
+    known = max((peak or 0) / 2**30, allocated / 1024)
+    had = f" with {allocated / 1024:.3g}G" if allocated else ""
+    return f"out of memory{had}: ask for `memory: {max(1, math.ceil(2 * known))}G` under resources ({detail})"
+
+
+def _failure(record: dict[str, Any], stop: Stop | None, log: str) -> Stop:
+    kind = record.get("kind")
+    if kind == "diverged":
+        return Stop(Outcome.FINAL, Cause.DIVERGED, record["error"])
+    if stop and not (stop is LOST and ("error" in record or ("exit" in record and not record.get("asked")))):
+        return stop
+    if record.get("asked") or record.get("stopped"):
+        return PREEMPTED  # a signal reached the run and not its worker
+    if "exit" not in record and "error" not in record:
+        return Stop(Outcome.INTERRUPTED, Cause.LOST, "the process that watched it was killed")
+    detail = _crash(record, log)
+    if (
+        CARD_FULL.search(detail)
+        or MEMORY_FULL.search(detail)
+        or (record.get("oom") and "error" not in record)
+    ):
+        return Stop(Outcome.FAILED, Cause.OUT_OF_MEMORY, detail)
+    # A crash of a shared process cannot be laid on any one of its runs.
+    if DISK_FULL.search(detail) or (record.get("together") and kind != "input"):
+        return Stop(Outcome.INTERRUPTED, Cause.ERROR, detail)
+    return Stop(Outcome.FINAL if kind == "input" else Outcome.FAILED, Cause.ERROR, detail)
+
+
+def judge(
+    folder: Folder,
+    run: RunRecord,
+    attempt: Attempt,
+    recipe: Recipe,
+    stop: Stop | None,
+    ended: float,
+    memory: int,
+) -> Attempt:
+    """The ended attempt. `stop` is the reason, if there was one, to end it from outside."""
+    record = read_record(folder, attempt)
+    done = dataclasses.replace(
+        attempt,
+        ended=ended,
+        exit_code=record.get("exit"),
+        peak_memory=record.get("peak"),
+        packages=record.get("packages", attempt.packages),
+        advanced="progress" in record,
+    )
+    try:
+        # A command that was asked to stop may exit with 0 and half-trained numbers, so it is run again.
+        if recipe.command and record.get("exit") == 0 and not record.get("asked"):
+            record["result"] = _metrics_file(folder, attempt, recipe)
+        if record.get("result") == {} and recipe.metric:
+            raise ValueError(f"the run gave no numbers; the manifest expects '{recipe.metric}'")
+    except ValueError as error:
+        return dataclasses.replace(done, outcome=Outcome.FINAL, cause=Cause.ERROR, detail=str(error))
+    if "result" in record:
+        metrics, flags = record["result"], record.get("flags", {})
+        return dataclasses.replace(done, outcome=Outcome.SUCCEEDED, exit_code=0, metrics=metrics, flags=flags)
+
+    log = files.tail(folder.log(attempt.run, attempt.number))
+    end = _failure(record, stop, log)
+    done.outcome, done.cause, done.detail = end.outcome, end.cause, end.detail.strip()[:500]
+    if end.cause is Cause.OUT_OF_MEMORY:
+        done.outcome = Outcome.INTERRUPTED if attempt.shared else Outcome.FAILED
+        done.detail = _memory_advice(done.detail, done.peak_memory, memory)
+    elif end is TIME_LIMIT:
+        done.advanced = _advanced(folder, run, attempt)
+        if attempt.whole and not attempt.shared and not done.advanced:
+            done.outcome = Outcome.FINAL
+            done.detail = (
+                f"no result or new checkpoint in a whole allocation ({units.span(done.seconds)}): "
+                "ask for more time, or save a checkpoint in the run's folder"
+            )
+    return done

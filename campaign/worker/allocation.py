@@ -1,0 +1,128 @@
+"""What a worker has been given: a Slurm job, or a share of this machine."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import subprocess
+import time
+
+from campaign import site, units
+from campaign.index import Index
+from campaign.records import Pool, Worker
+from campaign.settle import logged_end, process_mark
+from campaign.slurm import client
+from campaign.slurm.client import Row, SlurmError
+
+LONGEST_WARNING = 300
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def cards() -> dict[str, str]:
+    """The GPUs that this process may use: the model of each, by its number."""
+    try:
+        command = ["nvidia-smi", "--query-gpu=index,name", "--format=csv,noheader"]
+        lines = subprocess.run(
+            command, capture_output=True, text=True, timeout=30, check=True
+        ).stdout.splitlines()
+    except (OSError, subprocess.SubprocessError):
+        return {}
+    found = {number.strip(): name.strip() for number, _, name in (line.rpartition(",") for line in lines)}
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible is None or not found:
+        return found
+    return {
+        each: found.get(each, next(iter(found.values())))
+        for each in visible.split(",")
+        if each not in ("", "-1")
+    }
+
+
+class Allocation:
+    """A share of this machine, with no time limit."""
+
+    def __init__(self, pool: Pool, threads: int, parent: int = 0) -> None:
+        pid = os.getpid()
+        name = f"local-{os.urandom(5).hex()}"
+        self.worker = Worker(
+            name, pool.key, os.uname().nodename, pid=pid, born=process_mark(pid), started=time.time()
+        )
+        self.threads = threads
+        models = cards()
+        self.gpu, self.gpus = ", ".join(sorted(set(models.values()))), len(models)
+        self.deadline = math.inf  # on the monotonic clock
+        self.warning = 0.0  # seconds before it at which runs are asked to stop
+        self._parent = parent
+
+    @property
+    def abandoned(self) -> bool:
+        """Whether the command that started this worker has died."""
+        return self._parent not in (0, os.getppid())
+
+    def update(self, rows: dict[str, Row] | None) -> None:
+        """Take note of the queue."""
+
+    def why_signalled(self, index: Index) -> str:
+        return "PREEMPTED"
+
+
+class SlurmAllocation(Allocation):
+    def __init__(self, pool: Pool) -> None:
+        env = os.environ
+        cpus = int(env.get("SLURM_CPUS_ON_NODE", 1))
+        # A node that has fewer cores than it gave out shares them with the other jobs too.
+        super().__init__(pool, cpus if cpus <= cores() else 1)
+        self.gpus = site.gpu_count(pool.options)
+        self.gpu = self.gpu if self.gpus else ""
+        worker = self.worker
+        worker.job = job_id()
+        worker.restarts = int(env.get("SLURM_RESTART_COUNT", 0))
+        worker.id = f"{worker.job}.{worker.restarts}.{os.urandom(3).hex()}"  # job ids are reused
+        worker.node, worker.born = env.get("SLURMD_NODENAME", worker.node), ""
+        worker.memory = int(env.get("SLURM_MEM_PER_NODE", 0)) or int(env.get("SLURM_MEM_PER_CPU", 0)) * cpus
+        limit = units.seconds(pool.options.get("time", "")) or math.inf
+        self.deadline = time.monotonic() + limit
+        self._stated = float(pool.settings.get("warning", 0))
+        if row := self.row():
+            worker.born, worker.queued = str(row.submitted), max(0.0, row.started - row.submitted)
+            self.update({row.id: row})
+        self.warning = min(
+            self._stated or math.inf, (self.deadline - time.monotonic()) / (2 if self._stated else 4)
+        )
+        self.warning = self.warning if self._stated else min(self.warning, LONGEST_WARNING)
+
+    def row(self) -> Row | None:
+        with contextlib.suppress(SlurmError):
+            return client.queue(client.me()).get(self.worker.job)
+        return None
+
+    def update(self, rows: dict[str, Row] | None) -> None:
+        row = (rows or {}).get(self.worker.job)
+        if row and row.state == "RUNNING" and row.restarts == self.worker.restarts:
+            self.deadline = math.inf if row.left is None else time.monotonic() + row.left
+
+    def why_signalled(self, index: Index) -> str:
+        """SIGTERM is the same for a cancel, a requeue and a time limit; the job's state tells them apart."""
+        row = self.row()
+        if logged := logged_end(index, self.worker):
+            return logged
+        if row is None:
+            return "GONE"
+        if row.preempted or row.restarts > self.worker.restarts or row.state == "RUNNING":
+            return "PREEMPTED"
+        if row.reason == "TimeLimit":
+            return "TIMEOUT"
+        return "CANCELLED" if row.state == "COMPLETING" else row.state
+
+
+def job_id() -> str:
+    env = os.environ
+    return (
+        f"{env['SLURM_ARRAY_JOB_ID']}_{env['SLURM_ARRAY_TASK_ID']}"
+        if "SLURM_ARRAY_JOB_ID" in env
+        else env["SLURM_JOB_ID"]
+    )

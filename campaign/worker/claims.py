@@ -1,0 +1,141 @@
+"""Choosing the next runs, and claiming them."""
+
+from __future__ import annotations
+
+import dataclasses
+import heapq
+import json
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from campaign import files, rules, verdict
+from campaign.index import Index, decode, encode
+from campaign.records import Attempt, Outcome, Pool, RunRecord, State
+from campaign.worker.allocation import Allocation
+from campaign.worker.launch import command_packages
+
+Claim = tuple[RunRecord, Attempt]
+FINGERPRINT_SECONDS = 60
+
+
+class Claims:
+    def __init__(self, index: Index, pool: Pool, allocation: Allocation) -> None:
+        self.index, self.pool, self.allocation = index, pool, allocation
+        self._heap: list[tuple[int, int, str]] = []
+        self._fingerprints: dict[str, tuple[float, str]] = {}
+
+    def _rank(self, run: RunRecord) -> tuple[int, int, str] | None:
+        """Interrupted runs go first and retries last, so that a bad node or a bug costs each run one try."""
+        if (
+            run.state is not State.PENDING
+            or run.position is None
+            or self.index.pool_of(run).key != self.pool.key
+        ):
+            return None
+        recent = rules.recent(run)
+        return (
+            1 if not recent else 0 if recent[-1].outcome is Outcome.INTERRUPTED else 2,
+            run.position,
+            run.id,
+        )
+
+    def waiting(self) -> Iterator[RunRecord]:
+        """The pending runs, best first."""
+        for id in self.index.changed:
+            if rank := self._rank(self.index.runs[id]):
+                heapq.heappush(self._heap, rank)
+        self.index.changed.clear()
+        seen: dict[str, tuple[int, int, str]] = {}
+        try:
+            while self._heap:
+                entry = heapq.heappop(self._heap)
+                if entry[2] not in seen and self._rank(run := self.index.runs[entry[2]]) == entry:
+                    seen[run.id] = entry
+                    yield run
+        finally:
+            for entry in seen.values():
+                heapq.heappush(self._heap, entry)
+
+    def any_waiting(self) -> bool:
+        return next(self.waiting(), None) is not None
+
+    def take(self, whole: bool, idle: bool) -> list[Claim]:
+        """Claim the runs of one process. `whole`: the allocation has just begun. `idle`: the card is free."""
+        for run in self.waiting():
+            if rules.needs_whole_allocation(run) and not whole:
+                continue
+            alone = rules.needs_solitude(run)
+            if alone and not idle:
+                return []  # let the card empty
+            company = [] if alone else self._company(run, whole)
+            shared = not alone and (self.pool.per_gpu > 1 or bool(company))
+            if first := self._claim(run, whole, shared):
+                claims = [first]
+                for other in company:
+                    if len(claims) < self.pool.per_process and (claim := self._claim(other, whole, shared)):
+                        claims.append(claim)
+                return claims
+        return []
+
+    def _company(self, run: RunRecord, whole: bool) -> list[RunRecord]:
+        """The other seeds of its cell that could share its process."""
+        if self.pool.per_process == 1:
+            return []
+        return [
+            other
+            for other in self.index.current()
+            if other is not run
+            and (other.state, other.recipe, other.params) == (State.PENDING, run.recipe, run.params)
+            and json.dumps(other.params) == json.dumps(run.params)  # to Python, 1 equals true
+            and not rules.needs_solitude(other)
+            and (whole or not rules.needs_whole_allocation(other))
+        ]
+
+    def _fingerprint(self, value: str | list[str] | None) -> str:
+        if not isinstance(value, str):
+            return files.digest([self._fingerprint(each) for each in value or []], 16)
+        taken, mark = self._fingerprints.get(value, (-FINGERPRINT_SECONDS, ""))
+        if time.monotonic() - taken >= FINGERPRINT_SECONDS or not mark:
+            mark = files.fingerprint(Path(value)) if Path(value).exists() else "missing"
+            self._fingerprints[value] = (time.monotonic(), mark)
+        return mark
+
+    def _claim(self, run: RunRecord, whole: bool, shared: bool) -> Claim | None:
+        folder, worker, recipe = self.index.folder, self.allocation.worker, self.index.recipes[run.recipe]
+        number = run.attempts[-1].number + 1 if run.attempts else 1
+        path = folder.claim(run.id, number)
+        attempt = Attempt(run.id, number, worker.id, recipe.key, code=recipe.code, whole=whole, shared=shared)
+        if not path.exists():
+            attempt.data = {key: self._fingerprint(run.params.get(key)) for key in recipe.inputs}
+            attempt.node, attempt.job, attempt.gpu, attempt.gpus = (
+                worker.node,
+                worker.job,
+                self.allocation.gpu,
+                self.allocation.gpus,
+            )
+            if recipe.command and "launcher" not in self.pool.settings:
+                attempt.packages = command_packages(recipe.command[0])
+            attempt.started = time.time()
+            if files.create(path, json.dumps(encode(worker) | encode(attempt))):
+                self._prepare(run, attempt)
+                attempt = dataclasses.replace(attempt, checkpoint=verdict.checkpoint_of(folder, run.id))
+                self.index.record(attempt)
+                return run, attempt
+        # The owner's journal may lag, or it may have died before writing there.
+        for event in decode(json.loads(path.read_bytes())):
+            self.index.fold(event)
+        return None
+
+    def _prepare(self, run: RunRecord, attempt: Attempt) -> None:
+        path = self.index.folder.run_dir(run.id)
+        path.mkdir(parents=True, exist_ok=True)
+        foreign = [
+            each.number for each in run.attempts if (each.code, each.data) != (attempt.code, attempt.data)
+        ]
+        # What other code or data left is kept beside the folder, and never resumed.
+        if foreign and not (aside := path.with_name(f"{run.id}.{foreign[-1]}")).exists():
+            path.rename(aside)
+            path.mkdir()
+        if run.attempts and run.attempts[-1].outcome in (Outcome.FAILED, Outcome.FINAL):
+            (path / "metrics.json").unlink(missing_ok=True)

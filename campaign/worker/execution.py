@@ -1,0 +1,119 @@
+"""One process that a worker has started, with the runs that it holds."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import math
+import os
+import signal
+import time
+
+from campaign import files, units, verdict
+from campaign.index import Index
+from campaign.records import Attempt, Cause, Outcome
+from campaign.verdict import Stop
+from campaign.worker import keeper
+from campaign.worker.claims import Claim
+
+GRACE = 10  # seconds for a run to exit after its result, a cancel or its timeout
+
+
+class Execution:
+    def __init__(self, index: Index, claims: list[Claim], launch: keeper.Launch, memory: int) -> None:
+        self.index, self.memory = index, memory
+        self.open = {run.id: attempt for run, attempt in claims}
+        self.together = len(claims) > 1
+        self.alone = not claims[0][1].shared
+        self.recipe = index.recipes[claims[0][1].recipe]
+        self.gpu_seconds = dict.fromkeys(self.open, 0.0)
+        self.stops: dict[str, Stop] = {}
+        self._offsets = dict.fromkeys(self.open, 0)
+        self._finished: set[str] = set()
+        self._kill_at = math.inf
+        self._began = time.monotonic()
+        self.pid, pipe = keeper.start(launch)
+        self._pipe: int | None = pipe
+
+    def stop(self, why: Stop, grace: float, runs: list[str] | None = None) -> None:
+        """Ask some or all of its runs to save and stop. Once all are asked, they have `grace` seconds."""
+        for id in self.open if runs is None else runs:
+            if id not in self.stops:
+                self.stops[id] = why
+                with contextlib.suppress(OSError):  # on a full disk the signal must do
+                    self.index.folder.stop_file(id, self.open[id].number).write_bytes(b"")
+        if self.stops.keys() >= self.open.keys():
+            self._kill_at = min(self._kill_at, time.monotonic() + grace)
+            if self._pipe is not None:
+                with contextlib.suppress(BrokenPipeError):
+                    os.write(self._pipe, b"s")
+
+    def kill(self) -> None:
+        if self._pipe is not None:
+            os.close(self._pipe)
+            self._pipe = None
+
+    def watch(self) -> list[Attempt]:
+        """Enforce cancels and limits. Returns the runs that have ended while the process goes on."""
+        for id, attempt in self.open.items():
+            run = self.index.runs[id]
+            if id in self.stops:
+                continue
+            if run.attempts[-1].number > attempt.number or run.attempts[-1].outcome:
+                self.stop(verdict.LOST, 0)  # we were given up for dead, so the run is another's now
+            elif run.stopped or run.floor >= attempt.number:
+                self.stop(verdict.CANCELLED, GRACE, [id])
+        limit = self.recipe.timeout
+        if limit and time.monotonic() - self._began > limit and not self.stops.keys() >= self.open.keys():
+            detail = f"still running after its timeout of {units.span(limit)}"
+            # In a shared process, one hung run holds up the others.
+            why = (
+                Stop(Outcome.INTERRUPTED, Cause.ERROR, detail)
+                if self.together
+                else Stop(Outcome.FAILED, Cause.TIMEOUT, detail)
+            )
+            self.stop(why, min(GRACE, limit / 2))
+        ended = []
+        for id, attempt in list(self.open.items()):
+            lines, self._offsets[id] = files.read_lines(
+                self.index.folder.record(id, attempt.number), self._offsets[id]
+            )
+            if any("result" in line or "error" in line or "stopped" in line for line in lines):
+                self._finished.add(id)
+            if id in self._finished and len(self.open) > 1:
+                ended.append(self._close(id, None))
+        if self._finished >= self.open.keys():  # a thread or an exit hook may hang
+            self._kill_at = min(self._kill_at, time.monotonic() + GRACE)
+        if time.monotonic() > self._kill_at:
+            self.kill()
+        return ended
+
+    def poll(self) -> int | None:
+        """The keeper's exit status, once it and with it the run's processes are gone."""
+        pid, status = os.waitpid(self.pid, os.WNOHANG)
+        return status if pid else None
+
+    def seems_signalled(self) -> bool:
+        """Whether the run was told to stop, and not by us: then the worker's own SIGTERM is on its way."""
+        if self.stops:
+            return False
+        record = verdict.read_record(self.index.folder, next(iter(self.open.values())))
+        terminated = record.get("exit") in (-signal.SIGTERM, 128 + signal.SIGTERM)
+        return "result" not in record and bool(terminated or record.get("asked") or record.get("stopped"))
+
+    def finish(self, why: Stop | None) -> list[Attempt]:
+        self.kill()
+        return [self._close(id, why) for id in list(self.open)]
+
+    def _close(self, id: str, why: Stop | None) -> Attempt:
+        attempt, now = self.open.pop(id), time.time()
+        if self.gpu_seconds[id] and not self.alone:
+            attempt = dataclasses.replace(
+                attempt, gpus=min(attempt.gpus, self.gpu_seconds[id] / (now - attempt.started))
+            )
+        stop = self.stops.get(id, why)
+        ended = verdict.judge(
+            self.index.folder, self.index.runs[id], attempt, self.recipe, stop, now, self.memory
+        )
+        self.index.record(ended)
+        return ended

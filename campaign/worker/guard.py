@@ -1,0 +1,83 @@
+"""Acting on faults across runs: stop a group that cannot start, and avoid a node that fails runs."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import time
+
+from campaign import dispatch, patterns, rules
+from campaign.index import Index
+from campaign.records import Attempt, Cause, Outcome, Pool, State
+from campaign.settle import View
+from campaign.slurm import client
+from campaign.slurm.client import SlurmError
+
+SHARE_OF_TIME = 0.05  # each check reads every run, so in a huge campaign they are spaced out
+
+
+class Guard:
+    def __init__(self, index: Index, pool: Pool) -> None:
+        self.index, self.pool = index, pool
+        self._suspects: set[str] = set()  # recipes with failures that have not been looked into
+        self._next = 0.0
+        self._steered: set[tuple[str, str]] = set()
+
+    def check(self, failed: list[Attempt], thorough: bool = False) -> None:
+        self._suspects |= {attempt.recipe for attempt in failed if attempt.cause is Cause.ERROR}
+        began = time.monotonic()
+        if not thorough and (not self._suspects or began < self._next):
+            return
+        self.index.refresh()
+        for node, attempts in patterns.faulty_nodes(self.index).items():
+            self._exclude(node, attempts)
+        for recipe in self._suspects:
+            if failures := patterns.common_error(self.index, recipe, time.time()):
+                node = failures[0].node
+                if node in self.index.facts.excluded and patterns.could_be_the_node(failures):
+                    continue
+                if not (patterns.could_be_the_node(failures) and self._exclude(node, failures)):
+                    self._halt(recipe, failures)
+        self._suspects.clear()
+        spent = time.monotonic() - began
+        self._next = began + spent / SHARE_OF_TIME if len(self.index.runs) > 2_000 else 0.0
+
+    def _exclude(self, node: str, failures: list[Attempt]) -> bool:
+        """Blame a node for some failures, unless there is no other node to go to."""
+        index = self.index
+        while node not in index.facts.excluded:
+            try:
+                if (
+                    not self.pool.site
+                    or dispatch.pool_limits(self.pool).nodes < len(index.facts.excluded) + 2
+                ):
+                    return False
+            except SlurmError:
+                return False
+            index.order({"facts": {"excluded": [*index.facts.excluded, node]}})
+        index.record(
+            *(
+                dataclasses.replace(each, outcome=Outcome.INTERRUPTED, cause=Cause.NODE_FAILURE)
+                for each in failures
+            )
+        )
+        return True
+
+    def _halt(self, recipe: str, failures: list[Attempt]) -> None:
+        waiting = [
+            run.id for run in self.index.runs.values() if run.recipe == recipe and run.state is State.PENDING
+        ]
+        count = len({attempt.run for attempt in failures})
+        if waiting:
+            reason = f"{rules.HALTED}{count} runs failed at their start with {failures[-1].detail}"
+            self.index.order({"cancel": waiting, "reason": reason})
+
+    def steer(self, view: View) -> None:
+        """Keep the jobs that are already queued off the excluded nodes."""
+        for key, rows in view.own.items() if self.index.facts.excluded else []:
+            nodes = dispatch.excluded(self.index, self.index.pools.get(key, self.pool))
+            for row in rows:
+                if row.state == "PENDING" and (row.id, nodes) not in self._steered:
+                    self._steered.add((row.id, nodes))
+                    with contextlib.suppress(SlurmError):  # it may just have started; then it will leave
+                        client.exclude(row.id, nodes)

@@ -1,0 +1,220 @@
+"""A worker: claim runs, execute them, and leave the campaign able to go on."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import signal
+import time
+
+from campaign import dispatch, verdict
+from campaign.index import Index
+from campaign.records import Attempt, Job, Outcome, Pool
+from campaign.run import DISK_FULL
+from campaign.settle import BANNER, View, settle
+from campaign.slurm import client
+from campaign.slurm.client import SlurmError
+from campaign.worker import keeper
+from campaign.worker.allocation import Allocation
+from campaign.worker.claims import Claims
+from campaign.worker.execution import Execution
+from campaign.worker.guard import Guard
+from campaign.worker.launch import launch
+
+POLL = 1.0  # seconds between looks at running processes and orders
+READ_JOURNALS = 10
+TEND_BETWEEN_RUNS, TEND_WHILE_BUSY = 30, 300
+SIGNAL_GRACE = 25  # Slurm kills 30 s after SIGTERM, unless the site says otherwise
+HAND_OVER = 5  # seconds kept for requeueing
+DISK_PAUSE = 10
+STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
+WARNING_SIGNALS = {signal.SIGUSR1, signal.SIGUSR2}
+
+
+class Loop:
+    def __init__(self, index: Index, pool: Pool, allocation: Allocation, wakeup: keeper.Wakeup) -> None:
+        self.index, self.pool, self.allocation, self.wakeup = index, pool, allocation, wakeup
+        self.worker = allocation.worker
+        self.claims = Claims(index, pool, allocation)
+        self.guard = Guard(index, pool)
+        self.executions: list[Execution] = []
+        self.leaving = ""  # in Slurm's words
+        self._began = self._tended = self._read = self._charged = self._watched = time.monotonic()
+        self._paused_until = 0.0
+        self._signalled = False
+        self._fresh = True  # until its first claim
+
+    def run(self) -> None:
+        print(f"{BANNER}{self.worker.id}", flush=True)
+        keeper.adopt_orphans()
+        self.index.record(self.worker)
+        while True:
+            self._heed()
+            self._reap()
+            self._look_around()
+            if not self.leaving:
+                self._fill()
+            if self.executions or (time.monotonic() < self._paused_until and not self.leaving):
+                self.wakeup.wait(POLL)
+            elif self._leave():
+                return
+
+    def _heed(self) -> None:
+        """Notice that the allocation is ending, and have the runs save their work."""
+        left = self.allocation.deadline - time.monotonic()
+        if not self._signalled and (self.wakeup.received & STOP_SIGNALS or self.allocation.abandoned):
+            self._signalled = True
+            self._announce(self.allocation.why_signalled(self.index), SIGNAL_GRACE)
+        elif not self.leaving and (left < self.allocation.warning or self.wakeup.received & WARNING_SIGNALS):
+            self._announce("TIMEOUT", min(left - HAND_OVER, max(self.allocation.warning, SIGNAL_GRACE)))
+        elif not self.leaving and self.worker.job and self.worker.node in self.index.facts.excluded:
+            self._announce("NODE_FAIL", SIGNAL_GRACE)
+
+    def _announce(self, reason: str, grace: float) -> None:
+        self.leaving = reason
+        for execution in self.executions:
+            execution.stop(verdict.STOPS.get(reason, verdict.LOST), grace)
+        # Said at once: we may be killed before the runs have stopped.
+        self.index.record(dataclasses.replace(self.worker, reason=reason))
+        if reason == "CANCELLED":
+            job = self.index.jobs.get(self.worker.job) or Job(self.worker.job, self.pool.key)
+            self.index.record(
+                dataclasses.replace(job, state=reason, ended=time.time(), order=self.index.facts.orders)
+            )
+
+    def _reap(self) -> None:
+        now, ended = time.monotonic(), []
+        sharing = sum(len(execution.open) for execution in self.executions)
+        for execution in self.executions:
+            for id in execution.open:
+                execution.gpu_seconds[id] += (now - self._charged) * self.allocation.gpus / sharing
+        self._charged = now
+        for execution in list(self.executions):
+            if (status := execution.poll()) is None:
+                continue
+            self.executions.remove(execution)
+            if status:  # the keeper was killed, so the run's processes are our orphans
+                keeper.kill_descendants(each.pid for each in self.executions)
+            if not self._signalled and execution.seems_signalled():
+                until = time.monotonic() + 1
+                while not self.wakeup.received & STOP_SIGNALS and time.monotonic() < until:
+                    self.wakeup.wait(0.1)
+            self._heed()
+            ended += execution.finish(
+                verdict.STOPS.get(self.leaving, verdict.LOST) if self._signalled else None
+            )
+        if now - self._watched >= POLL / 2:
+            self._watched = now
+            self.index.read_orders()
+            ended += [attempt for execution in self.executions for attempt in execution.watch()]
+        if ended:
+            self._after(ended)
+
+    def _after(self, ended: list[Attempt]) -> None:
+        failed = [attempt for attempt in ended if attempt.outcome is not Outcome.SUCCEEDED]
+        if any(verdict.DISK_FULL.search(attempt.detail) for attempt in failed):
+            self._paused_until = time.monotonic() + DISK_PAUSE
+        if not self._signalled:
+            self.guard.check(failed)
+            self._heed()
+            self._tend(TEND_BETWEEN_RUNS)
+
+    def _look_around(self) -> None:
+        if time.monotonic() - self._read > READ_JOURNALS:
+            self._read = time.monotonic()
+            self.index.refresh()
+            self._tend(TEND_WHILE_BUSY)
+
+    def _fill(self) -> None:
+        now = time.monotonic()
+        # A start within the first twentieth counts as having had the whole allocation.
+        whole = self._fresh or now - self._began < (self.allocation.deadline - self._began) / 20
+        self.index.read_orders()
+        while len(self.executions) < self.pool.per_gpu and now >= self._paused_until:
+            if any(execution.alone for execution in self.executions) or self.wakeup.received:
+                break
+            try:
+                claims = self.claims.take(whole, idle=not self.executions)
+            except OSError as error:
+                if error.errno not in DISK_FULL:
+                    raise
+                print(f"Waiting for room on the disk: {error}", flush=True)
+                self._paused_until = now + DISK_PAUSE
+                break
+            if not claims:
+                break
+            self._fresh = False
+            threads = max(1, self.allocation.threads // self.pool.per_gpu)
+            how = launch(
+                self.index.folder, self.pool, self.index.recipes[claims[0][1].recipe], claims, threads
+            )
+            self.executions.append(Execution(self.index, claims, how, self.worker.memory))
+
+    def _tend(self, interval: float) -> None:
+        """Take over dead claims and replace missing workers, if that was not done lately."""
+        if not self.leaving and time.monotonic() - self._tended > interval:
+            with contextlib.suppress(OSError), dispatch.turn(self.index.folder):
+                self._dispatch(self._settle())
+
+    def _settle(self) -> View:
+        self._tended = time.monotonic()
+        view = settle(self.index)
+        self.allocation.update(view.rows)
+        return view
+
+    def _dispatch(self, view: View) -> None:
+        if self.worker.job:
+            try:
+                self.guard.steer(view)
+                dispatch.tend(self.index, view)
+            except SlurmError as error:
+                print(f"Could not tend the queue: {error}", flush=True)
+
+    def _leave(self) -> bool:
+        """End this worker, unless a last look finds work. Returns whether it has ended."""
+        if self._signalled and not (self.worker.job and self._still_ours()):
+            self._end()
+            return True
+        # Within a turn, a submit either sees that we have left, or has given its order before our last look.
+        with contextlib.ExitStack() as stack:
+            with contextlib.suppress(OSError):
+                stack.enter_context(dispatch.turn(self.index.folder))
+            view = self._settle()
+            self.guard.check([], thorough=True)
+            self._heed()
+            if not self.leaving and self.claims.any_waiting():
+                self._fill()
+                if self.executions or self.wakeup.received or time.monotonic() < self._paused_until:
+                    return False
+                if self.claims.any_waiting():
+                    self.leaving = "TIMEOUT"  # what is left needs a whole allocation
+            self._end()
+            if self.leaving in ("TIMEOUT", "PREEMPTED") and self.claims.any_waiting() and self._requeue():
+                return True
+            self._dispatch(view)
+        return True
+
+    def _end(self) -> None:
+        self.index.record(
+            dataclasses.replace(self.worker, ended=time.time(), reason=self.leaving or "COMPLETED"), sync=True
+        )
+
+    def _still_ours(self) -> bool:
+        """Whether Slurm has neither ended nor requeued this job."""
+        try:
+            row = client.queue(client.me()).get(self.worker.job)
+        except SlurmError:
+            return False
+        return bool(
+            row and row.state == "RUNNING" and row.restarts == self.worker.restarts and not row.preempted
+        )
+
+    def _requeue(self) -> bool:
+        if not self.worker.job or not self._still_ours():
+            return bool(self.worker.job)
+        try:
+            client.requeue(self.worker.job)
+        except SlurmError as error:
+            print(f"Sending a successor, as this job cannot be requeued: {error}", flush=True)
+            return False
+        return True
