@@ -5,7 +5,16 @@ from dataclasses import asdict, replace
 import numpy as np
 import pandas as pd
 
+from campaign import Run
+from campaign_jobs.stations import task
 from campaign_jobs.stations.synthetic import synthetic_network
+
+SMALL = {
+    "agcrn": {"width": 8, "layers": 1},
+    "clcrn": {"width": 4, "layers": 1},
+    "mtgode": {"width": 8, "head_width": 16},
+    "stgode": {"width": 8, "middle": 4, "head_width": 16},
+}
 
 
 def network(stations=4, hours=1500, **changes):
@@ -31,3 +40,14 @@ def write(folder, made, edit=lambda frame: frame):
     edit(observations(made)).to_parquet(folder / "observations.parquet")
     pd.DataFrame(map(asdict, made.stations)).to_csv(folder / "stations.csv", index=False)
     return folder
+
+
+def execute(kind, folder, seed=42, cache=None, **given):
+    """A short run of a narrow model. Returns the run and its metrics."""
+    from campaign_jobs.stations import train
+    from campaign_jobs.training.trainer import finish
+
+    given = {"stride": 7, "max_epochs": 1, "batch_size": 32} | SMALL[given["model"]] | given
+    params = getattr(task, kind).params.model_validate(given).model_dump(mode="json")
+    run = Run(params, seed, folder, cache=cache)
+    return run, finish(getattr(train, kind)(run))

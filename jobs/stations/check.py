@@ -70,15 +70,16 @@ def _pools(sizes: NDArray[np.int64]) -> Pools:
 
 def _pool_notes(pools: dict[str, Pools]) -> list[str]:
     notes = []
-    if small := [f"{p.small:.1%} for {name} (smallest {p.smallest})" for name, p in pools.items() if p.small]:
+    if small := max((pool.small for pool in pools.values()), default=0):
         notes.append(
-            f"Some percentile pools (±{POOL[0]} days, ±{POOL[1]} hour) hold under {SMALL_POOL} values, which "
-            f"makes their thresholds noisy: {', '.join(small)}."
+            f"Up to {small:.1%} of a variable's percentile pools (±{POOL[0]} days, ±{POOL[1]} hour) hold "
+            f"under {SMALL_POOL} values, which makes their thresholds noisy. The smallest holds "
+            f"{min(p.smallest for p in pools.values())}."
         )
-    if empty := [f"{p.empty:.1%} for {name}" for name, p in pools.items() if p.empty]:
+    if empty := max((pool.empty for pool in pools.values()), default=0):
         notes.append(
-            "The training hours do not cover the whole calendar. An empty pool takes its station's static "
-            f"threshold, so those labels follow the seasons: {', '.join(empty)}."
+            f"Up to {empty:.1%} are empty, because the training hours do not cover the whole calendar. An "
+            "empty pool takes its station's static threshold, so those labels follow the seasons."
         )
     return notes
 

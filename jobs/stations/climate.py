@@ -121,7 +121,9 @@ def relative_rain_thresholds(calendar: Calendar, rain: Floats) -> Floats:
     month = (np.arange(365)[:, None] + np.arange(-15, 16)) % 365
     for station in range(rain.shape[1]):
         cube = calendar.cube(wet[:, station])
-        wider = [(season == _SEASON_OF_DAY, cube[season == _SEASON_OF_DAY]) for season in range(4)]
+        wider: list[tuple[Any, Floats]] = [
+            (season == _SEASON_OF_DAY, cube[season == _SEASON_OF_DAY]) for season in range(4)
+        ]
         wider += [(day, cube[month[day]]) for day in np.flatnonzero(~wide[..., station].all(1))]
         for days, pool in wider:
             if len(values := pool[~np.isnan(pool)]) >= FEWEST_WET:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Generator, Sequence
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -30,7 +31,10 @@ def build_model(params: StationParams, data: Prepared, variables: Sequence[str])
     """A model with a channel for each of `variables`, or more if `channels` says so."""
     _, stations, features = data.inputs.shape
     lonlat = np.array([(station.longitude, station.latitude) for station in data.dataset.stations])
-    options = params.options | {"horizon": HOURS_OUT, "outputs": max(len(variables), params.channels or 0)}
+    options: dict[str, Any] = params.options | {
+        "horizon": HOURS_OUT,
+        "outputs": max(len(variables), params.channels or 0),
+    }
     if params.model == "agcrn":
         return AGCRN(stations, features, **options)
     if params.model == "clcrn":

@@ -44,7 +44,7 @@ class Network:
 
     @property
     def times(self) -> NDArray[np.datetime64]:
-        return np.datetime64(self.start, "h") + np.arange(len(self.values[VARIABLES[0]]))
+        return self.start + np.arange(len(self.values[VARIABLES[0]]), dtype="timedelta64[h]")
 
     def keeping(self, kept: NDArray[np.bool_]) -> Network:
         return replace(

@@ -55,7 +55,7 @@ def usable(network: Network, split: Split, max_missing: float | None = None) -> 
     """
     counts = np.array([(~np.isnan(values[split.train])).sum(0) for values in network.values.values()])
     enough = counts >= FEWEST_VALUES  # [variables, stations]
-    kept = enough.any(0)
+    kept = enough.max(0)
     notes = _note(network, ~kept, f"Left out for having under {FEWEST_VALUES} training values")
     if max_missing is not None and kept.any():
         gappy = kept & (1 - counts[enough.any(1)].mean(0) / split.train.stop > max_missing)

@@ -58,7 +58,7 @@ class Contest:
     group: str
     title: str
     target: str  # empty in detection
-    source: tuple[str, str]  # tells data sets apart
+    source: tuple[str, ...]  # data and max_missing, which tell data sets apart
     reference: Reference
     entries: list[Entry]
     scored: bool  # False where there was nothing to learn, and in a search, which must not see test scores
@@ -112,9 +112,10 @@ def read_contests(results: Results, group: Group) -> tuple[list[Contest], list[T
         params = rivals[0].runs[0].params
         target = params.get("target", "")
         setting = Cell({name: params.get(name) for name in varied if name != "target"})
-        title = ", ".join(filter(None, [words(target), setting.point and setting.name]))
+        title = ", ".join(filter(None, [words(target), setting.name if setting.point else ""]))
         axes = [axis for axis in group.grid if len({label(cell.point[axis]) for cell in rivals}) > 1]
-        reference, entries = None, []
+        reference = None
+        entries: list[Entry] = []
         for cell in rivals:
             summaries = {}
             for run in (run for run in cell.runs if run.state == "succeeded"):
@@ -128,7 +129,7 @@ def read_contests(results: Results, group: Group) -> tuple[list[Contest], list[T
                 model = cell.runs[0].params["model"]
                 rest = Cell({axis: cell.point[axis] for axis in axes if axis != "model"})
                 name = f"{model}, {rest.name}" if rest.point else model
-                known = palette[label(cell.point[group.compare])] if axes == [group.compare] else None
+                known = palette[label(cell.point[axes[0]])] if axes == [group.compare] else None
                 entries.append(Entry(name, model, known or f"C{len(entries) % 10}", summaries))
         if reference:
             contests.append(Contest(group.name, title, target, key[:2], reference, entries, bool(entries)))
@@ -150,7 +151,7 @@ def bold_best(
     parts = frame.groupby(frame[within] if within else np.zeros(len(frame)), sort=False)[list(columns)]
     top, bottom = (parts.transform(end) for end in (("max", "min") if highest else ("min", "max")))
     rows, places = np.nonzero(((frame[list(columns)] == top) & (top != bottom)).to_numpy())
-    return {(int(row), columns[place]) for row, place in zip(rows, places, strict=True)}
+    return {(int(row), columns[int(place)]) for row, place in zip(rows, places, strict=True)}
 
 
 def pairs_table(

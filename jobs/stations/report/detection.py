@@ -83,8 +83,8 @@ def _rules(contest: Contest, key: str) -> list[Finding | Text | Table]:
     overall = "mean of labels"
     models[overall], calendar[overall] = models.mean(axis=1), calendar.mean()
     rows, leaders = [], {}
-    for name in models:
-        leaders[name] = listed(best(models[name].to_dict(), max))
+    for name in models.columns:
+        leaders[name] = listed(best(dict(models[name]), max))
         value, limit = models[name].max(), calendar[name]
         rule = "(a) the best model's PR-AUC exceeds the calendar classifier's"
         rows.append(
@@ -271,7 +271,7 @@ def _leak(contest: Contest, key: str) -> list[Finding | Text | Table]:
         ),
     ]
     if len(leaky := frame[frame[lifts[0]] > MOST_LIFT].dropna()):
-        label, *_, static, relative = leaky.loc[leaky[lifts[0]].idxmax()]
+        label, *_, static, relative = leaky.iloc[int(leaky[lifts[0]].argmax())]
         blocks.append(
             Finding(
                 f"Static thresholds leak the calendar most on {label}: the date and hour alone give a lift "

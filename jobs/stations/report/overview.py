@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
@@ -19,6 +19,7 @@ from campaign_jobs.stations.report.detection import pr_aucs
 from campaign_jobs.stations.report.regression import HORIZON_LIMITS
 from campaign_jobs.stations.summary import Errors
 
+ALL_TIE = "all tie"
 SYNTHETIC = (
     "The data is synthetic: a made-up network built into the program. No figure here is about real weather."
 )
@@ -85,7 +86,7 @@ def _leader(scores: dict[str, float], pick: Callable[[Iterable[float]], float]) 
     names = best(scores, pick)
     if not names or len(scores) < 2:
         return None
-    return "all tie" if len(names) == len(scores) else " = ".join(names)
+    return ALL_TIE if len(names) == len(scores) else " = ".join(names)
 
 
 def _horizon(errors: Errors, limit: float) -> float:
@@ -118,17 +119,16 @@ def _leaders(regressions: Sequence[Contest], detector: Contest | None, key: str)
     if not rows:
         return []
     frame = pd.DataFrame(rows).set_index("variable").dropna(axis=1, how="all")
-    leads = frame.stack().dropna()
-    leads = leads[leads != "all tie"]
-    if frame.shape[1] < 2 or leads.empty:
+    leads = [lead for lead in frame.to_numpy().flat if isinstance(lead, str) and lead != ALL_TIE]
+    if frame.shape[1] < 2 or not leads:
         return []
-    shares = leads.str.split(" = ").explode().value_counts()
-    if shares.iloc[0] == len(leads) and (len(shares) == 1 or shares.iloc[1] < len(leads)):
+    shares = Counter(name for lead in leads for name in lead.split(" = ")).most_common()
+    if [count for _, count in shares].count(len(leads)) == 1:
         finding = (
-            f"{shares.index[0]} leads, or shares the lead, under every criterion that tells the models apart."
+            f"{shares[0][0]} leads, or shares the lead, under every criterion that tells the models apart."
         )
     else:
-        counts = listed(f"{name} in {count}" for name, count in shares.items())
+        counts = listed(f"{name} in {count}" for name, count in shares)
         finding = (
             f"No model wins overall. Of {len(leads)} rankings by variable and criterion, the lead is held or "
             f"shared by {counts}."

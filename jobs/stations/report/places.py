@@ -41,7 +41,7 @@ def section(contests: Sequence[Contest]) -> Section:
         for at, station in enumerate(contest.dataset.stations)
     ]
     frame = pd.DataFrame(rows).astype({"coastal": "boolean"})
-    blocks = [
+    blocks: list[Figure | Table] = [
         Figure(
             "station-map",
             "Test MAE by station of the model with the lowest mean MAE. A cross is a station with no score.",
@@ -118,8 +118,8 @@ def _coast(contests: Sequence[Contest]) -> list[Finding | Text | Table]:
                 errors[~np.isnan(errors) & [station.coastal is side for station in contest.dataset.stations]]
                 for side in (True, False)
             ]
-            medians = [np.median(side) if len(side) else math.nan for side in sides]
-            rows.append((contest.heading, name, *map(len, sides), *medians, mann_whitney(*sides)))
+            middles = [np.median(side) if len(side) else math.nan for side in sides]
+            rows.append((contest.heading, name, *map(len, sides), *middles, mann_whitney(*sides)))
     medians = ["median, coastal", "median, inland"]
     frame = pd.DataFrame(rows, columns=["target", "model", "coastal", "inland", *medians, "p"])
     frame["p, Holm"] = frame.groupby("model")["p"].transform(holm)

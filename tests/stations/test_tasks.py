@@ -1,0 +1,183 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from pydantic import ValidationError
+from sklearn import metrics as sk
+from station_networks import SMALL, absent, execute, network, write
+
+from campaign import InputError, Run
+from campaign_jobs.stations import detection, forecaster, regression, train
+from campaign_jobs.stations.prepare import prepare
+from campaign_jobs.stations.summary import Reference, Summary
+from campaign_jobs.stations.task import RegressionParams, StationParams
+from campaign_jobs.stations.variables import LABELS, SYNTHETIC
+from campaign_jobs.training.trainer import Trainer, finish
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    def gappy(values):
+        values[::3, 0] = values[:, 3] = np.nan
+        return values
+
+    return write(tmp_path_factory.mktemp("data"), network(temperature=gappy, pressure=absent))
+
+
+def restored(run, variables, labels):
+    """The run's best model, and its forecasts for the validation and the test windows."""
+    params = (StationParams if labels else RegressionParams).model_validate(run.params)
+    data = prepare(params.data, run.cache)
+    again = forecaster.Forecaster(Trainer(run, params), params, data, variables, labels)
+    again.model.load_state_dict(torch.load(run.dir / "best.pt")["weights"])
+    starts = [data.split.starts(part, params.stride) for part in ("val", "test")]
+    return data, [(windows, again.predict(windows, torch.positive)) for windows in starts]
+
+
+def test_defaults_follow_the_model_and_resolve_to_themselves():
+    clcrn = RegressionParams(data=SYNTHETIC, model="clcrn", stride=5, width=8)
+    assert (clcrn.lr, clcrn.batch_size, clcrn.max_epochs, clcrn.clip) == (0.01, 32, 40, 5)
+    assert (clcrn.width, clcrn.neighbours, clcrn.test_stride, clcrn.dropout) == (8, 25, 5, None)
+    assert RegressionParams.model_validate(clcrn.model_dump(mode="json")) == clcrn
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ({"data": "nowhere"}, "campaign data fetch knmi --out data/stations"),
+        ({"data": "."}, "campaign data import"),
+        ({"dropout": 0.1}, "dropout is an option of mtgode, stgode, not of agcrn"),
+        ({"model": "mtgode", "width": 30}, "multiple of 4"),
+        ({"model": "stgode", "solver": "dopri5", "cuda_graphs": True}, "cannot run with cuda_graphs"),
+        ({"stride": 0}, "greater than 0"),
+    ],
+)
+def test_bad_parameters_are_refused(tmp_path, monkeypatch, given, cause):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(ValidationError, match=cause):
+        RegressionParams.model_validate({"data": SYNTHETIC, "model": "agcrn"} | given)
+
+
+@pytest.mark.parametrize(("module", "heavy"), [("task", "numpy"), ("report", "torch")])
+def test_login_node_modules_stay_light(module, heavy):
+    code = f"import sys, campaign_jobs.stations.{module}; sys.exit({heavy!r} in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_the_studys_parameter_counts(tmp_path):
+    data = prepare(write(tmp_path, network(32, 400)), tmp_path / "cache", degrees=True)
+    counts = {}
+    for model in SMALL:
+        params = RegressionParams(data=tmp_path, model=model, channels=1 if model == "stgode" else 6)
+        built = forecaster.build_model(params, data, ["temperature"])
+        counts[model] = sum(weight.numel() for weight in built.parameters() if weight.requires_grad)
+    # The study's 1,663,104 for STGODE counts 297,792 weights that it never uses.
+    assert counts == {"agcrn": 783_200, "clcrn": 46_235, "mtgode": 138_096, "stgode": 1_365_312}
+
+
+@pytest.mark.parametrize("model", SMALL)
+def test_regression_scores_only_observed_targets_in_physical_units(tmp_path, source, model):
+    run, metrics = execute("regression", tmp_path, data=source, model=model)
+    data, [(val, z_val), (test, z_test)] = restored(run, ["temperature"], labels=False)
+    truth = detection.ahead(data.z_scores("temperature"), val)
+    assert metrics["val_loss"] == pytest.approx(np.nanmean(np.abs(z_val[0] - truth)), rel=1e-5)
+
+    mean, sd = data.scaler("temperature")
+    observed = detection.ahead(data.values("temperature"), test)
+    error = z_test[0] * sd + mean - observed
+    assert metrics["test_mae"] == pytest.approx(np.nanmean(np.abs(error)))
+    assert metrics["test_rmse"] == pytest.approx(np.nanmean(error**2) ** 0.5)
+    errors = Summary.read(run.dir / "summary.json").errors
+    assert errors.nrmse_at == pytest.approx(np.nanmean((error / sd) ** 2, axis=(0, 2)) ** 0.5)
+    assert np.isnan(errors.station_mae).tolist() == [False, False, False, True]
+
+
+def test_tail_scores_of_a_hand_worked_case(tmp_path):
+    def spiky(values):
+        values[:] = 0
+        values[1220, 0], values[1230, 0], values[1225, 1] = 4, 8, 2
+        return values
+
+    data = prepare(write(tmp_path, network(temperature=spiky)), tmp_path / "cache")
+    errors = regression.errors(data, "temperature", np.array([1200]), lambda lead: np.ones((1, 4)))
+    assert (errors.extreme_mae, errors.other_mae) == ((5 + 1) / 2, 1)
+    assert (errors.extreme_bias, errors.peak_error) == (-(3 + 7 + 1) / 3, (7 + 1) / 2)
+
+
+def test_the_valid_horizon_ignores_later_dips():
+    horizons = [regression.valid_horizon([0.1, 0.3, 0.4, 0.2], limit) for limit in (0.05, 0.3, 0.5)]
+    assert horizons == [0, 2, 4]
+    assert np.isnan(regression.valid_horizon([0.1, np.nan, 0.9], 0.3))
+
+
+def test_detection_weights_its_loss_and_freezes_thresholds_on_validation(tmp_path, source):
+    run, metrics = execute("detection", tmp_path, data=source, model="stgode")
+    data, parts = restored(run, LABELS, labels=True)
+    summary = Summary.read(run.dir / "summary.json")
+    terms, areas = [], []
+    for channel, label in enumerate(LABELS):
+        (y, s), (y_test, s_test) = (
+            (truth[truth >= 0], torch.sigmoid(torch.tensor(logits[channel])).numpy()[truth >= 0])
+            for starts, logits in parts
+            for truth in [detection.ahead(data.labels(label), starts)]
+        )
+        p = detection.train_rate(data, label)
+        terms += list(-((1 - p) / p * y * np.log(s) + (1 - y) * np.log(1 - s)))
+        cuts = detection.CANDIDATES
+        cut = cuts[np.argmax([2 * y[s >= cut].sum() / (y.sum() + (s >= cut).sum()) for cut in cuts])]
+        found = summary.labels[label]
+        assert (found.threshold, found.pooled.f1) == pytest.approx((cut, sk.f1_score(y_test, s_test >= cut)))
+        areas.append(sk.average_precision_score(y_test, s_test))
+    assert metrics["val_loss"] == pytest.approx(np.mean(terms), rel=1e-4)
+    assert metrics["test_pr_auc"] == pytest.approx(np.mean(areas), rel=1e-4)
+
+
+def test_a_run_that_learns_nothing_is_flagged_and_one_that_learns_is_not(tmp_path, source):
+    idle, metrics = execute(
+        "regression", tmp_path / "a", data=source, model="agcrn", target="humidity", lr=1e-9
+    )
+    assert list(idle.flags) == ["collapsed"] and np.isfinite(metrics["test_mae"])
+    learnt, _ = execute(
+        "regression", tmp_path / "b", data=source, model="mtgode", target="humidity", max_epochs=8, lr=0.02
+    )
+    assert not learnt.flags
+
+
+def test_constant_scores_collapse_detection(tmp_path, source, monkeypatch):
+    forward = forecaster.Forecaster.forward
+    monkeypatch.setattr(forecaster.Forecaster, "forward", lambda *given: 0 * forward(*given))
+    run, metrics = execute("detection", tmp_path, data=source, model="agcrn")
+    assert list(run.flags) == ["collapsed"] and metrics["test_roc_auc"] == pytest.approx(0.5)
+
+
+def test_an_absent_target_gives_a_blank_and_a_reason(tmp_path, source):
+    run, metrics = execute("regression", tmp_path, data=source, model="agcrn", target="pressure")
+    assert np.isnan(metrics["test_mae"]) and "lacks pressure" in run.flags["no_data"]
+
+
+def test_seeds_share_the_data_and_change_nothing_for_each_other(tmp_path, source):
+    alone, expected = execute("regression", tmp_path, data=source, model="mtgode")
+    forecaster._resident.cache_clear()
+    mine, other = (
+        train.regression(Run(alone.params, s, tmp_path / str(s), cache=alone.cache)) for s in (42, 7)
+    )
+    for task in (other, mine, other, mine, other):
+        next(task)
+    assert finish(mine) == expected != finish(other)
+    assert forecaster._resident.cache_info().misses == 1
+
+
+def test_a_stopped_run_leaves_no_summary_and_resumes_to_the_same_result(tmp_path, source):
+    whole, expected = execute("regression", tmp_path / "a", data=source, model="clcrn")
+    asked = iter([False, False, True])
+    run = Run(whole.params, 42, tmp_path / "b", cache=whole.cache, should_stop=lambda: next(asked))
+    assert finish(train.regression(run)) == {} and not (run.dir / "summary.json").exists()
+    assert finish(train.regression(Run(whole.params, 42, run.dir, cache=whole.cache))) == expected
+
+
+def test_a_summary_of_a_later_format_is_refused(tmp_path):
+    (tmp_path / "reference.json").write_text('{"format": 2}')
+    with pytest.raises(InputError, match="has format 2"):
+        Reference.read(tmp_path / "reference.json")
