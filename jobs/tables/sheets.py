@@ -39,6 +39,7 @@ CODED = pa.dictionary(pa.int32(), pa.string())  # cells repeat, so each distinct
 class Sheet(ABC):
     name: str  # for messages
     title = ""  # the tab's name in a workbook
+    label: str  # the title in a workbook of several tabs, or else the file's name without its suffix
 
     @abstractmethod
     def rows(self) -> Iterator[Row]: ...
@@ -81,6 +82,7 @@ def _chunk(rows: Sequence[Row], places: list[int]) -> Chunk:
 class TextSheet(Sheet):
     def __init__(self, source: Source, separator: str, encoding: str) -> None:
         self.name, self.source, self.separator, self.encoding = source.name, source, separator, encoding
+        self.label = source.path.stem
 
     @contextlib.contextmanager
     def _text(self) -> Iterator[io.TextIOWrapper]:
@@ -185,8 +187,9 @@ def _spelled(cell: object) -> str:
 
 
 class ExcelSheet(Sheet):
-    def __init__(self, source: Source, title: str, cells: list[list[Any]]) -> None:
+    def __init__(self, source: Source, title: str, cells: list[list[Any]], alone: bool) -> None:
         self.name, self.title, self.cells = f"{source.name}, sheet '{title}'", title, cells
+        self.label = source.path.stem if alone else title
 
     def rows(self) -> Iterator[Row]:
         for number, cells in enumerate(self.cells, 1):
@@ -197,7 +200,7 @@ class ParquetSheet(Sheet):
     """Its header counts as row 0, and is all that `rows` gives."""
 
     def __init__(self, source: Source) -> None:
-        self.name = source.name
+        self.name, self.label = source.name, source.path.stem
         with self._reading():
             self.file = pyarrow.parquet.ParquetFile(pa.py_buffer(source.whole()))
 
@@ -227,7 +230,7 @@ def _coded(column: pa.Array) -> pa.DictionaryArray:
 
 
 def sheets(source: Source, encoding: str = "utf-8-sig") -> Iterator[list[Sheet]]:
-    """For each sheet, the ways to read it, likeliest first. The right separator is the one that gives a header.
+    """For each sheet, the ways to read it, likeliest first: the right separator gives a header.
 
     The kind of file is taken from its first bytes, since names mislead.
     """
@@ -236,11 +239,10 @@ def sheets(source: Source, encoding: str = "utf-8-sig") -> Iterator[list[Sheet]]
         yield [ParquetSheet(source)]
     elif start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         try:
-            book = CalamineWorkbook.from_filelike(io.BytesIO(source.whole()))
+            book = CalamineWorkbook.from_filelike(io.BytesIO(source.whole()), load_merged_cells=False)
             for title in book.sheet_names:
-                yield [
-                    ExcelSheet(source, title, book.get_sheet_by_name(title).to_python(skip_empty_area=False))
-                ]
+                cells = book.get_sheet_by_name(title).to_python(skip_empty_area=False)
+                yield [ExcelSheet(source, title, cells, alone=len(book.sheet_names) == 1)]
         except CalamineError as error:
             raise InputError(f"{source.name} cannot be read as a workbook: {error}") from None
     else:

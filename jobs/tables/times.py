@@ -27,7 +27,10 @@ _STAMP = (
     r"(?P<clock>\d{1,2}(?:[:h]\d\d.*|h|\s*[ap]\.?m.*)))?$"
 )
 # After a date in digits, a time of day needs no colon.
-_TERSE = r"(?i)^(?P<date>\d{4}[-/.]\d\d?[-/.]\d\d?[t ]|\d\d?[-/.]\d\d?[-/.]\d{4}[t ]|(?:19|20)\d{6}[t _]?)\s*(?P<clock>\d\d?(?:\.\d\d)?z?|\d{4}(?:\d\d)?\s*(?:z|utc)?)$"
+_TERSE = (
+    r"(?i)^(?P<date>\d{4}[-/.]\d\d?[-/.]\d\d?[t ]|\d\d?[-/.]\d\d?[-/.]\d{4}[t ]|(?:19|20)\d{6}[t _]?)"
+    r"\s*(?P<clock>\d\d?(?:\.\d\d){0,2}z?|\d{4}(?:\d\d)?\s*(?:z|utc)?)$"
+)
 _CLOCK = re.compile(
     r"(\d{1,2}?)(?:[:h.]?(\d\d)(?:[:.]?(\d\d(?:[.,]\d+)?))?|h|\.0)?\s*(?:([ap])\.?m\.?)?"
     r"\s*(z|utc|gmt)?\s*(?:([-+])(\d\d?):?(\d\d)?)?",
@@ -62,7 +65,7 @@ def _readings(text: str) -> dict[str, int]:
             return dict.fromkeys(ORDERS, round((float(text) + _SPREADSHEET_EPOCH) * DAY))
         elif re.fullmatch(r"\D*\d{1,4}\D+\d{1,4}\D*", text):  # with a month's name
             # Whatever the text leaves out would come from the default, so two defaults must agree.
-            one, other = (parser.parse(text, datetime(2000 + n, n, n), dayfirst=True) for n in (1, 3))
+            one, other = (parser.parse(text, default=datetime(2000 + n, n, n), dayfirst=True) for n in (1, 3))
             if one == other:
                 return dict.fromkeys(ORDERS, _since_1970(one))
     return found
@@ -98,7 +101,7 @@ def _dates(column: Column, texts: list[str], which: NDArray[np.int32], order: st
         if len(days := {stamp(reading[name])[:10]: name for name in possible}) > 1:
             column.fail_text(
                 np.argmax(which == code),
-                f"is ambiguous: no row settles the order of day and month, so it could be {' or '.join(days)}. "
+                f"is ambiguous: no row settles the order of day and month. It could be {' or '.join(days)}. "
                 f"Give --date-order {' or '.join(days.values())}, or write dates as YYYY-MM-DD.",
             )
     return np.array([reading[possible[0]] for reading in readings], np.int64)[which]
@@ -145,8 +148,8 @@ def _assembled(table: Table) -> Minutes:
 def read_times(table: Table, order: str | None = None) -> tuple[Minutes, NDArray[np.int16]]:
     """Each row's time as written, and its offset from UTC in minutes, or NO_OFFSET.
 
-    The date is in the role `time`, or in `year` with `month` and `day` or with `day_of_year`. The roles `hour`
-    and `minute` are added to it, unless `time` holds times of day.
+    The date is in the role `time`, or in `year` with `month` and `day` or with `day_of_year`. The roles
+    `hour` and `minute` are added to it, unless `time` holds times of day.
     """
     if "time" in table:
         minutes, offsets = _stamps(table["time"], order)

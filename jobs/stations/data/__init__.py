@@ -1,1 +1,1 @@
-"""Importing, fetching and checking station data sets."""
+"""`campaign data`: station files as people have them, turned into the study's data set."""
