@@ -239,9 +239,11 @@ def sheets(source: Source, encoding: str = "utf-8-sig") -> Iterator[list[Sheet]]
         yield [ParquetSheet(source)]
     elif start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         try:
-            book = CalamineWorkbook.from_filelike(io.BytesIO(source.whole()), load_merged_cells=False)
+            book = CalamineWorkbook.from_filelike(io.BytesIO(source.whole()))
             for title in book.sheet_names:
-                cells = book.get_sheet_by_name(title).to_python(skip_empty_area=False)
+                cells = book.get_sheet_by_name(title, load_merged_cells=False).to_python(
+                    skip_empty_area=False
+                )
                 yield [ExcelSheet(source, title, cells, alone=len(book.sheet_names) == 1)]
         except CalamineError as error:
             raise InputError(f"{source.name} cannot be read as a workbook: {error}") from None

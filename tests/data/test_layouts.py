@@ -241,7 +241,7 @@ def test_real_ghcnh_samples_equal_their_rows(imports, out, samples):
     for (station, time), values in {
         ("USW00094789", "2025-01-01 01:00"): [10.0, 1004.2, 77, 7.2, 90, 0],
         ("USW00094789", "2025-01-01 03:00"): [10.0, 1000.2, 86, 11.8, 100, 4.8],  # not 0.5 + 4.8
-        ("USW00013967", "2025-02-03 16:00"): [np.nan, 964.8, 30, 5.7, 230, np.nan],  # marked erroneous
+        ("USW00013967", "2025-02-03 16:00"): [np.nan, 964.8, np.nan, 5.7, 230, np.nan],  # marked erroneous
         ("USW00026442", "2005-06-10 18:00"): [11.9, 1003.7, 71, 1.0, np.nan, np.nan],  # variable wind
     }.items():
         np.testing.assert_array_equal(found.loc[station, pd.Timestamp(time)], values)
