@@ -3,9 +3,9 @@
 Importing this loads NumPy and pandas. SciPy and Matplotlib load on first use.
 """
 
-from campaign.report.grid import Cell, cells, colours
 from campaign.report.comparing import Comparison, compare
 from campaign.report.document import Code, Figure, Finding, Section, Table, Text, panels
+from campaign.report.grid import Cell, cells, colours
 from campaign.report.stats import Summary, Win, holm, iqm, mann_whitney, summarise, win_probability
 from campaign.report.words import label, listed, number
 

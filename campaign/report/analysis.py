@@ -11,7 +11,7 @@ from campaign.records import Attempt, Group, RunRecord, State
 from campaign.report import stats
 from campaign.report.comparing import Comparison, compare_cells
 from campaign.report.grid import Cell, by_condition, cells, condition, describe, judged_by
-from campaign.report.words import count, label, numbers, spans
+from campaign.report.words import label, numbers, spans
 from campaign.results import Results
 
 OUTLIER = "outlier"
@@ -96,8 +96,8 @@ class Analysis:
                 elif far.get(run.seed):
                     rest = [value for seed, value in values.items() if not far[seed]]
                     value, low, high = numbers(values[run.seed], min(rest), max(rest))
-                    detail = f"{self.metric} is {value}, against {low} to {high} in {count(len(rest), 'other seed')}"
-                    found[run.id] = {OUTLIER: detail}
+                    others = f"{low} to {high} in {len(rest)} other seeds"
+                    found[run.id] = {OUTLIER: f"{self.metric} is {value}, against {others}"}
         return found
 
 

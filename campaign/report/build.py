@@ -27,6 +27,7 @@ from campaign.report.sections import (
     rivals,
     search,
     seeds,
+    variation,
 )
 from campaign.report.words import count, label, listed, spans
 from campaign.results import Results
@@ -56,7 +57,8 @@ def _design(analysis: Analysis) -> Iterator[Block]:
     for axis, values in group.grid.items():
         text += f" Values of {axis}: {listed(map(label, values), 8)}."
     if analysis.metric:
-        text += f" Cells are judged by {analysis.metric}; {'lower' if analysis.goal == 'min' else 'higher'} is better."
+        better = "lower" if analysis.goal == "min" else "higher"
+        text += f" Cells are judged by {analysis.metric}; {better} is better."
     yield Text(text)
 
 
@@ -79,7 +81,7 @@ def _sections(
     for analysis in analyses:
         name = analysis.group.name
         blocks = list(_design(analysis))
-        for part in (search, rivals, seeds, factorial, flagged, curves):
+        for part in (search, seeds, rivals, variation, factorial, flagged, curves):
             with guarded(problems, f"A section of the group '{name}'"):
                 blocks += part.sections(analysis)
         blocks += [section for section in added if section.group == name]
@@ -110,7 +112,7 @@ def _sweep(folder: Path, current: Sequence[str]) -> None:
 
 
 def write(results: Results, hooks: Mapping[str, Hook] | None = None) -> Page:
-    """Write the report folder. What could not be made is in the page's `problems`, and the rest is written."""
+    """Write the report folder. A part that cannot be made is left out, and listed in `problems`."""
     folder = results.folder.report
     analyses = analyse(results)
     # These come first, so that no fault of a later step can cost them.

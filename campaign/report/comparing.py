@@ -13,9 +13,9 @@ import pandas as pd
 
 from campaign.records import Group
 from campaign.report import stats
+from campaign.report.frames import frame
 from campaign.report.grid import Cell, Metric, by_condition, cells, condition
 from campaign.report.stats import Floats
-from campaign.report.frames import frame
 from campaign.results import Results
 
 MOST_PAIRED = 50  # values in a condition; beyond that, only the leader is paired with the others
@@ -23,7 +23,17 @@ MOST_SUBSETS = 5_000
 
 RANKS = ["value", "n", "mean", "sd", "iqm", "rank", "first_places"]
 PAIRS = ["a", "b", "n_a", "n_b", "p_a_beats_b", "low", "high", "separates", "p_value", "p_holm", "reason"]
-LEADERS = ["leaders", "best", "runner_up", "gap", "separates", "seeds", "other_ranking", "other_leader"]
+LEADERS = [
+    "leaders",
+    "best",
+    "runner_up",
+    "gap",
+    "separates",
+    "seeds",
+    "other_ranking",
+    "other_leader",
+    "close",
+]
 
 
 @dataclass(frozen=True)
@@ -116,14 +126,16 @@ def compare_cells(group: Group, members: Sequence[Cell], metric: Metric, goal: s
         ]
 
         row: list[Any] = [[], math.nan, None, math.nan, None]
+        close = []
         if len(scored) > 1:
-            best, second = np.argsort(places, kind="stable")[:2]
-            win = stats.win_probability(values[best], values[second], goal)
+            best, *others = np.argsort(places, kind="stable")[: len(scored)]
             # The best mean can belong to the side that loses most pairs of runs.
-            ahead = win.separates and win.p > 0.5
+            wins = [stats.win_probability(values[best], values[other], goal) for other in others]
+            ahead = [win.separates and win.p > 0.5 for win in wins]
+            close = [names[other] for other, clear in zip(others, ahead, strict=True) if not clear]
             tied = [names[at] for at in np.flatnonzero(places == 1)]
-            row = [tied, means[best], names[second], abs(means[second] - means[best]), ahead]
-        leaders.append((where, [*row, len(common), *three_seeds(scores)]))
+            row = [tied, means[best], names[others[0]], abs(means[others[0]] - means[best]), ahead[0]]
+        leaders.append((where, [*row, len(common), *three_seeds(scores), close]))
 
     axes = [axis for axis in group.grid if axis != group.compare]
     paired = frame(axes, PAIRS, pairs).astype({"separates": "boolean"})

@@ -24,6 +24,7 @@ STYLE: dict[Any, Any] = {
     "axes.spines.top": False,
     "axes.titlesize": 9,
     "axes.titley": 1.0,  # finding a free place for each title measures every tick again
+    "figure.constrained_layout.hspace": 0.07,
     "figure.labelsize": 8,
     "figure.titlesize": 9,
     "font.family": "sans-serif",

@@ -26,14 +26,19 @@ def headings(names: Iterable[str], taken: Iterable[str], prefix: str) -> dict[st
 
 
 def column(values: list[Any]) -> pd.Series[Any]:
-    """Values as they were given: pandas would turn 32 into 32.0 beside a gap or a fraction."""
+    """Values as they were given: pandas would turn 32 into 32.0 beside a fraction, and None into NaN."""
     kinds = set(map(type, values))
-    if all(issubclass(kind, float) for kind in kinds - {type(None)}):
+    if all(issubclass(kind, float) for kind in kinds):
         return pd.Series(values, dtype=float)
+    return pd.Series(values, dtype=None if kinds in ({int}, {bool}, {str}) else object)
+
+
+def column_with_gaps(values: list[Any]) -> pd.Series[Any]:
+    """As `column`, but None is a gap, which does not keep a column from being numeric."""
+    kinds = set(map(type, values))
     if kinds == {int, type(None)} and all(abs(value or 0) < 2**63 for value in values):
         return pd.Series(values, dtype="Int64")
-    alike = kinds in ({int}, {bool}, {str}, {str, type(None)})
-    return pd.Series(values, dtype=None if alike else object)
+    return pd.Series(values) if kinds in ({float, type(None)}, {str, type(None)}) else column(values)
 
 
 def frame(axes: Iterable[str], columns: Sequence[str], rows: Sequence[Row]) -> pd.DataFrame:

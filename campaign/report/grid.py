@@ -44,8 +44,8 @@ class Cell:
 
 
 def describe(point: Mapping[str, Any]) -> str:
-    """'agcrn, lr=0.003': a name speaks for itself, and any other value needs its axis."""
-    return ", ".join(
+    """'agcrn / lr=0.003': a name speaks for itself, and any other value needs its axis."""
+    return " / ".join(
         value if _is_name(value) else f"{axis}={shorten(label(value), 60)}" for axis, value in point.items()
     )
 

@@ -18,7 +18,7 @@ def _lazy(entry: EntryPoint) -> Hook:
 def installed(results: Results) -> dict[str, Hook]:
     """The hooks that may have something to say. None is imported until it is called.
 
-    A hook named `x` belongs to the registered tasks `x.*`, and is skipped if there are some and none is in use.
+    A hook named `x` is skipped if there are registered tasks `x.*` and the campaign uses none of them.
     """
     entries = entry_points()
     used = {group.task for group in results.groups.values()}

@@ -137,9 +137,9 @@ def _bootstrap(rows: Floats) -> Floats:
 
 
 def contrast_intervals(samples: Sequence[ArrayLike], contrasts: Floats) -> Floats:
-    """Intervals of weighted sums (contrasts, samples) of the samples' means, and of their IQMs: (2, contrasts, 2).
+    """Intervals of weighted sums of the samples' means, and of their IQMs: (2, contrasts, 2).
 
-    Each sample is resampled on its own. NaN unless all have two values.
+    `contrasts` is (contrasts, samples). Each sample is resampled on its own. NaN unless all have two values.
     """
     kept = [finite(sample) for sample in samples]
     if min(values.size for values in kept) < 2:
@@ -248,7 +248,7 @@ def _win(ranks_a: tuple[int, ...], ranks_b: tuple[int, ...]) -> Win:
 
 
 def _fresh_counts(size_a: int, size_b: int) -> Iterator[tuple[Floats, Floats]]:
-    """Blocks of how often each of a's runs is drawn (size_a, draws), and b's running total (size_b + 1, draws)."""
+    """Blocks of how often a's runs are drawn (size_a, draws), and b's running total (size_b + 1, draws)."""
     widest = max(size_a, size_b)
     for first, second in zip(_draws(size_a, SEED, widest), _draws(size_b, SEED + 1, widest), strict=True):
         reach = np.pad(_tally(second, size_b).cumsum(axis=1), ((0, 0), (1, 0)))
@@ -261,7 +261,7 @@ def _kept_counts(size_a: int, size_b: int) -> list[tuple[Floats, Floats]]:
 
 
 def win_probability(a: ArrayLike, b: ArrayLike, goal: str = "min") -> Win:
-    """The share of all pairs of runs in which a is better, ties counting ½, with its 95% bootstrap interval."""
+    """The share of all pairs of runs in which a is better, ties counting ½, with its 95% interval."""
     first, second = (finite(sign(goal) * np.asarray(side, dtype=float)) for side in (a, b))
     if not (first.size and second.size):
         return Win(math.nan, math.nan, math.nan, None)

@@ -10,7 +10,7 @@ import pandas as pd
 from campaign.records import Attempt, Cause, Outcome
 from campaign.report.analysis import Analysis, analyse, missing, origins
 from campaign.report.comparing import PAIRS
-from campaign.report.frames import Row, column, frame, headings
+from campaign.report.frames import Row, column, column_with_gaps, frame, headings
 from campaign.report.stats import Summary
 from campaign.results import Results
 
@@ -43,7 +43,7 @@ def runs_table(results: Results, analyses: Sequence[Analysis] | None = None) -> 
     ]
     data = {name: column([row[place] for row in rows]) for place, name in enumerate(RUNS)}
     for name, heading in headings((name for run in runs for name in run.params), data, "param").items():
-        data[heading] = column([run.params.get(name) for run in runs])
+        data[heading] = column_with_gaps([run.params.get(name) for run in runs])
     metrics = [run.metrics for run in runs]
     names = [group.metric for group in results.groups.values() if group.metric]
     names += [name for each in metrics for name in each]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
+import statistics
 from collections.abc import Iterable
 
 BLANK = "–"
@@ -25,7 +26,7 @@ def style(size: float, digits: int = 4) -> str:
 
 
 def common_style(values: Iterable[float]) -> str:
-    """One format for numbers that stand side by side: four digits, and more where they would hide a difference."""
+    """One format for numbers side by side: four digits, or more where four would hide a difference."""
     numbers = [value for value in values if math.isfinite(value)]
     sizes = [abs(value) for value in numbers if value]
     if not sizes:
@@ -34,10 +35,16 @@ def common_style(values: Iterable[float]) -> str:
     if largest >= 1e9 or largest < 1e-4 or smallest < 1e-5 * largest:
         return ".4g"
     spread = max(numbers) - min(numbers)
-    needs = [(largest, 4), (smallest, 2), *([(spread, 2)] if spread > 1e-9 * largest else [])]
+    needs = [
+        (statistics.median(sizes), 4),
+        (smallest, 2),
+        *([(spread, 2)] if spread > 1e-9 * largest else []),
+    ]
     most = max(0, *(digits - 1 - math.floor(math.log10(size)) for size, digits in needs))
-    exact = (places for places in range(most) if all(round(size, places) == size for size in sizes))
-    return f",.{next(exact, most)}f"
+    for places in range(most):  # counts and round settings need no trailing zeros
+        if all(math.isclose(round(size, places), size, rel_tol=1e-13) for size in sizes):
+            return f",.{places}f"
+    return f",.{most}f"
 
 
 def number(value: float, digits: int = 4) -> str:

@@ -1,1 +1,1 @@
-"""The sections that every report has. A module's `sections` takes one group's Analysis, or the whole campaign."""
+"""The sections that every report has, for each group and for the whole campaign."""

@@ -46,19 +46,21 @@ def sections(results: Results, analyses: Sequence[Analysis]) -> Iterator[Section
         return
     _, gpu_hours, hours, gpu_lost, lost, *_ = _cost(results.runs)
     elapsed = max(each.ended or 0 for each in ended) - min(each.started for each in ended)
-    text = f"The runs took {f'{number(gpu_hours, 3)} GPU-hours' if gpu_hours else f'{duration(hours * 3600)} with no GPU'}"
-    text += f", and {duration(elapsed)} passed from the first start to the last end."
+    spent = f"{number(gpu_hours, 3)} GPU-hours" if gpu_hours else f"{duration(hours * 3600)} with no GPU"
+    text = f"The runs took {spent}, and {duration(elapsed)} passed from the first start to the last end."
     if lost:
-        amount = f"{number(gpu_lost, 3)} GPU-hours" if gpu_hours else duration(lost * 3600)
-        text += f" Failed attempts took {amount} ({percent(gpu_lost / gpu_hours if gpu_hours else lost / hours)})."
+        amount = f"{number(gpu_lost, 3)} GPU-hours" if gpu_lost else duration(lost * 3600)
+        share = gpu_lost / gpu_hours if gpu_lost else lost / hours
+        text += f" Failed attempts took {amount} ({percent(share)})."
     if waits := [worker.queued for worker in results.workers if worker.job]:
         text += f" {count(len(waits), 'job')} waited {duration(sum(waits))} in the queue"
         text += f" in all, the longest {duration(max(waits))}." if len(waits) > 1 else "."
     blocks: list[Block] = [Finding(text), Text(text)]
     blocks.append(
         Text(
-            "Only attempts that have ended count. Runs that share a card share its hours, and a worker's idle time "
-            "is left out. All of a failed attempt counts as lost, although a checkpoint may have saved part of it."
+            "Only attempts that have ended count. Runs that share a card share its hours, and a worker's "
+            "idle time is left out. All of a failed attempt counts as lost, although a checkpoint may have "
+            "saved part of it."
         )
     )
     groups = [[each.group.name, *_cost(run for cell in each.cells for run in cell.runs)] for each in analyses]

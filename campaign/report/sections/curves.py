@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from campaign.records import RunRecord, State
+from campaign.records import Cause, RunRecord
 from campaign.report.analysis import Analysis
 from campaign.report.document import Figure, Section, panels
 from campaign.report.grid import PALETTE, Cell, colours
@@ -41,7 +41,7 @@ def _points(history: list[dict[str, float]], clock: str | None, quantity: str) -
     )
     points = points.reshape(-1, 2)
     points = points[np.isfinite(points).all(axis=1)]
-    return points[np.linspace(0, len(points) - 1, min(len(points), MOST_POINTS)).round().astype(int)]
+    return points.take(np.linspace(0, len(points) - 1, min(len(points), MOST_POINTS)).astype(int), axis=0)
 
 
 def _panel(axes: Axes, analysis: Analysis, curves: list[Curve], palette: dict[str, str]) -> None:
@@ -55,10 +55,13 @@ def _panel(axes: Axes, analysis: Analysis, curves: list[Curve], palette: dict[st
             LineCollection([points for *_, points in usual], colors=tints, linewidths=0.9, alpha=0.7)
         )
         # A dot at each end shows where a run stopped, and is all there is of a run with one epoch.
-        axes.scatter(*np.array([points[-1] for *_, points in usual]).T, s=7, c=tints, linewidths=0)
+        ends = np.array([points[-1] for *_, points in usual])
+        axes.scatter(ends[:, 0], ends[:, 1], s=7, c=tints, linewidths=0)
     for cell, _, points in suspect:
-        axes.plot(*points.T, "--", color=ALARM, linewidth=1.2)
-        axes.plot(*points[-1], "o", color=palette[analysis.key(cell)], markeredgecolor=ALARM)
+        # Where many are flagged, red would hide whose they are.
+        tint = palette[analysis.key(cell)]
+        colour = ALARM if len(suspect) <= 3 else tint
+        axes.plot(*points.T, "--o", markevery=[-1], markerfacecolor=tint, markeredgecolor=ALARM, color=colour)
     axes.autoscale_view()
     x, y = np.concatenate([points for *_, points in curves]).T
     if y.min() > 0 and y.max() > 20 * y.min():
@@ -71,7 +74,7 @@ def _panel(axes: Axes, analysis: Analysis, curves: list[Curve], palette: dict[st
 
 
 def _marked(analysis: Analysis, run: RunRecord) -> bool:
-    return run.id in analysis.flags or run.state is State.FAILED
+    return run.id in analysis.flags or any(attempt.cause is Cause.DIVERGED for attempt in run.attempts[-1:])
 
 
 def sections(analysis: Analysis) -> Iterator[Section]:
@@ -103,8 +106,10 @@ def sections(analysis: Analysis) -> Iterator[Section]:
         palette = {key: PALETTE[at % len(PALETTE)] for at, key in enumerate(names)}
     marked = [(cell, run) for curves in drawn for cell, run, _ in curves if _marked(analysis, run)]
     named = len(names) <= len(PALETTE) and bool(analysis.group.grid)
-    labels = [tick(name, 110) for name in names.values()] * named + ["flagged or failed"] * bool(marked)
-    columns = max(1, min(5, 100 // (8 + max(map(len, labels), default=0))))
+    labels = [tick(name, 110) for name in names.values()] * named + ["flagged or diverged"] * bool(marked)
+    # About 100 characters fit across the figure, and a line's sample takes the room of 8.
+    sizes = [8 + len(text) for text in labels] or [1]
+    columns = len(sizes) if sum(sizes) <= 100 else max(1, 100 // max(sizes))
 
     def draw(figure: matplotlib.figure.Figure) -> None:
         from matplotlib.lines import Line2D
@@ -114,7 +119,9 @@ def sections(analysis: Analysis) -> Iterator[Section]:
             axes.set_ylabel(tick(quantity) if at % 2 == 0 else "")
             axes.set_xlabel((clock or "report") if at >= len(drawn) - 2 else "")
         handles = [Line2D([], [], color=palette[key], linewidth=2) for key in names] if named else []
-        handles += [Line2D([], [], color=ALARM, linestyle="--")] * bool(marked)
+        handles += [Line2D([], [], color=ALARM, linestyle="--", marker="o", markerfacecolor="white")] * bool(
+            marked
+        )
         if handles:
             figure.legend(handles, labels, loc="outside lower center", ncols=columns)
 

@@ -16,7 +16,7 @@ from campaign.report.frames import Row, spelt
 from campaign.report.grid import Cell, colours, condition
 from campaign.report.sections.plots import MOST_PANELS, tick
 from campaign.report.stats import Floats
-from campaign.report.words import count, label, listed, number
+from campaign.report.words import label, listed, number
 
 if TYPE_CHECKING:
     import matplotlib.figure
@@ -37,7 +37,7 @@ COLUMNS = [
 
 
 def effects(corners: Floats) -> tuple[Floats, Floats]:
-    """For (..., 4) corners: both main effects and the interaction (..., 3), and their shares of the grand mean."""
+    """For corners (..., 4): the main effects and interaction (..., 3), and their shares of the grand mean."""
     sizes = corners @ CONTRASTS.T
     # Effects that cancel exactly must not get a sign from rounding.
     sizes = np.where(np.abs(sizes) <= 1e-12 * np.abs(corners).max(axis=-1, keepdims=True), 0.0, sizes)
@@ -103,13 +103,17 @@ def _findings(analysis: Analysis, names: list[str], squares: list[Square]) -> It
         ends = (sizes[:, at].min(), sizes[:, at].max())
         return " to ".join(dict.fromkeys(f"{end:+.1%}" if relative else f"{end:+.3g}" for end in ends))
 
-    text = f"On the IQM of {analysis.metric}, the effect of {names[0]} is {span(0)}, that of {names[1]} {span(1)}, "
-    text += (
-        f"and their interaction {span(2)} ({'negative' if analysis.goal == 'min' else 'positive'} is better)."
-    )
-    if larger := int((np.abs(sizes[:, 2]) > np.abs(sizes[:, :2]).max(axis=1)).sum()):
-        where = f" in {larger:,} of {count(len(squares), 'condition')}" if len(squares) > 1 else ""
-        text += f" The interaction exceeds both main effects{where}, so neither factor can be judged alone."
+    text = f"On the IQM of {analysis.metric}, the effect of {names[0]} is {span(0)}, "
+    text += f"that of {names[1]} {span(1)}, and their interaction {span(2)} "
+    text += f"({'negative' if analysis.goal == 'min' else 'positive'} is better)."
+    larger = int((np.abs(sizes[:, 2]) > np.abs(sizes[:, :2]).max(axis=1)).sum())
+    ends = np.array([square.intervals[1, 2] for square in squares])
+    clear = int((np.sign(ends).prod(axis=1) > 0).sum())
+    if len(squares) > 1:
+        text += f" The interaction exceeds both main effects in {larger:,} of {len(squares):,} conditions"
+        text += "." if np.isnan(ends).all() else f", and its interval excludes zero in {clear:,}."
+    elif not np.isnan(ends).any():
+        text += f" The interaction's interval {'excludes' if clear else 'includes'} zero."
     yield Finding(text)
     flips = [
         f"{names[at]}{f' for {square.where}' if square.where else ''} "
@@ -179,9 +183,9 @@ def sections(analysis: Analysis) -> Iterator[Section]:
     blocks: list[Block] = [
         Text(
             f"{corners[3]} has both factors, {corners[1]} only {names[0]}, {corners[2]} only {names[1]}, and "
-            f"{corners[0]} neither. A main effect is the average change from adding a factor. The interaction is "
-            f"half the difference between the effect of {names[1]} with {names[0]} and without it. "
-            "Whatever else differs between the four is part of these effects."
+            f"{corners[0]} neither. A main effect is the average change from adding a factor. The "
+            f"interaction is half the difference between the effect of {names[1]} with {names[0]} and "
+            "without it. Whatever else differs between the four is part of these effects."
         ),
         _table(analysis, names, squares, gaps),
     ]

@@ -20,6 +20,12 @@ from campaign.results import Results
 MOST_ERRORS = 10
 # What differs between two sightings of one error: numbers, addresses, run ids.
 PARTICULARS = re.compile(r"0x[0-9a-f]+|\b[0-9a-f]{8,}\b|\d+(\.\d+)?")
+NOUNS = {
+    "crash": ("crash", "crashes"),
+    "cluster": ("cluster fault", "cluster faults"),
+    "limit": ("overrun of time or memory", "overruns of time or memory"),
+    "diverged": ("divergence", "divergences"),
+}
 KINDS = {
     "cluster": ("Cluster faults", "These say nothing about the code or the settings."),
     "limit": ("Out of time or memory", "Ask for more under resources, or make the runs smaller."),
@@ -69,7 +75,8 @@ def _missing(results: Results, analyses: Sequence[Analysis]) -> Iterator[Block]:
         places = (f"{each.group.name}{f' ({cell.name})' if cell.point else ''}" for each, cell, _ in gaps)
         text += "; ".join(f"in {place}, {why}" for place, (*_, why) in zip(places, gaps, strict=True)) + "."
     else:
-        text += f"{listed(f'{times:,} {reason}' for reason, times in reasons.most_common())}, in {len(gaps):,} cells."
+        text += listed(f"{times:,} {reason}" for reason, times in reasons.most_common())
+        text += f", in {len(gaps):,} cells."
     yield Finding(text)
     stopped = Counter(
         (run.group, run.stopped) for run in results.runs if run.stopped and run.state != State.SUCCEEDED
@@ -104,34 +111,38 @@ def _attempts(name: str, events: list[Event]) -> Table:
 def _recovered(events: list[Event]) -> str:
     runs = {run.id: run.state for _, run, _ in events}
     recovered = sum(state is State.SUCCEEDED for state in runs.values())
-    return f"{count(len(events), 'attempt')} of {count(len(runs), 'run')}, of which {recovered or 'none'} later succeeded"
+    if len(runs) == 1:
+        return f"{count(len(events), 'attempt')} of one run failed{', and it later succeeded' * recovered}."
+    share = "all" if recovered == len(runs) else f"{recovered:,}" if recovered else "none"
+    return (
+        f"{len(events):,} attempts of {len(runs):,} runs failed, and {share} of these runs later succeeded."
+    )
 
 
-def _crashes(results: Results, events: list[Event]) -> Iterator[Block]:
+def _errors(results: Results, events: list[Event]) -> list[list[tuple[str, Event]]]:
+    """The crashes with their messages, grouped by error, the commonest first."""
     errors = defaultdict(list)
     for event in events:
         error = event.attempt.detail
         if ": " not in error:  # a bare exit status says less than the log's last line
-            error = ": ".join(filter(None, [error, results.log_tail(event.attempt, 1)])) or "No message"
+            last = results.log_tail(event.attempt).strip().rpartition("\n")[2]
+            error = ": ".join(dict.fromkeys(filter(None, [error, last]))) or "No message"
         errors[event.attempt.exit_code, PARTICULARS.sub("#", error)].append((error, event))
-    ordered = sorted(errors.values(), key=len, reverse=True)
-    commonest = f"{'The error is' if len(ordered) == 1 else f'The commonest of {len(ordered):,} errors is'}"
-    yield Finding(f"Crashes ended {_recovered(events)}. {commonest} “{shorten(ordered[0][0][0], 160)}”.")
-    for alike in ordered[:MOST_ERRORS]:
+    return sorted(errors.values(), key=len, reverse=True)
+
+
+def _crashes(results: Results, errors: list[list[tuple[str, Event]]]) -> Iterator[Block]:
+    for alike in errors[:MOST_ERRORS]:
         error, example = alike[-1]
-        text = f"{_recovered([event for _, event in alike])}: "
-        text += f"{listed(dict.fromkeys(_named(event) for _, event in alike), 4)}."
-        tail = results.log_tail(example.attempt)
-        text += (
-            f" The log of one ends as follows; see all of it with: campaign logs {example.run.id}"
-            if tail
-            else ""
-        )
-        lines = [Code("\n".join(shorten(line, 400) for line in tail.splitlines()))] if tail else []
-        yield Section(shorten(error, 140), [Text(text), *lines])
-    if len(ordered) > MOST_ERRORS:
-        yield Text(f"failures.csv has the other {count(len(ordered) - MOST_ERRORS, 'error')}.")
-    yield _attempts("crashes", events)
+        events = [event for _, event in alike]
+        text = f"{_recovered(events)} It struck {listed(dict.fromkeys(map(_named, events)), 4)}."
+        blocks: list[Block] = [Text(text)]
+        if tail := results.log_tail(example.attempt):
+            blocks.append(Text(f"The end of a log. For all of it: campaign logs {example.run.id}"))
+            blocks.append(Code("\n".join(shorten(line, 400) for line in tail.splitlines())))
+        yield Section(shorten(error, 140), blocks)
+    if len(errors) > MOST_ERRORS:
+        yield Text(f"failures.csv has the other {count(len(errors) - MOST_ERRORS, 'error')}.")
 
 
 def _suspects(analyses: Sequence[Analysis]) -> Iterator[Section]:
@@ -143,12 +154,19 @@ def _suspects(analyses: Sequence[Analysis]) -> Iterator[Section]:
         for name, detail in analysis.flags.get(run.id, {}).items()
     ]
     if rows:
-        text = "These runs finished, but learned nothing, lie far from their cell's other seeds, or flagged "
-        text += "themselves for another reason. They are in every statistic. To see whether one repeats: "
+        text = (
+            "These runs finished, but were flagged: by their task, as for learning nothing, or as outliers. "
+        )
+        text += (
+            f"Their values stay in every statistic. To see whether one repeats: campaign rerun {rows[0][0]}"
+        )
         table = pd.DataFrame(rows, columns=["run", "group", "cell", "seed", "flag", "detail"])
+        names = Counter(row[4] for row in rows)
+        flags = listed(f"{times:,} as {name}" for name, times in names.most_common())
         blocks: list[Block] = [
-            Text(f"{text}campaign rerun {rows[0][0]}"),
-            Table("flagged", "Flagged runs.", table),
+            Finding(f"Finished runs that are flagged: {flags}."),
+            Text(text),
+            Table("flagged", "Flagged runs.", table, folded=len(rows) > 12),
         ]
         yield Section("Finished, but suspect", blocks)
 
@@ -161,22 +179,23 @@ def sections(results: Results, analyses: Sequence[Analysis]) -> Iterator[Section
                 if attempt.cause:
                     events[kind(attempt)].append(Event(cell, run, attempt))
     blocks = list(_missing(results, analyses))
-    if events["crash"]:
-        blocks.append(Section("Crashes", list(_crashes(results, events["crash"]))))
+    errors = _errors(results, events["crash"])
+    if failed := [event for found in events.values() for event in found]:
+        kinds = listed(count(len(events[name]), *NOUNS[name]) for name in NOUNS if events[name])
+        text = f"{_recovered(failed)} By kind: {kinds}."
+        if errors:
+            which = "The error was" if len(errors) == 1 else f"The commonest of {len(errors):,} errors was"
+            text += f" {which} “{shorten(errors[0][-1][0], 160)}”."
+        blocks.append(Finding(text))
+    if errors:
+        blocks.append(Section("Crashes", [*_crashes(results, errors), _attempts("crashes", events["crash"])]))
     for name, (title, advice) in KINDS.items():
         if found := events[name]:
-            causes = listed(
-                f"{times:,} {cause}" for cause, times in Counter(e.attempt.cause for e in found).most_common()
-            )
-            text = (
-                count(len(found), "attempt") + " diverged."
-                if name == "diverged"
-                else f"{title}: {_recovered(found)} ({causes})."
-            )
+            text = f"{_recovered(found)} {advice}"
             nodes = Counter(event.attempt.node for event in found if event.attempt.node).most_common(1)
             if name == "cluster" and nodes and nodes[0][1] > 2:
                 text += f" {nodes[0][1]:,} were on the node {nodes[0][0]}."
-            blocks.append(Section(title, [Finding(text), Text(advice), _attempts(name, found)]))
+            blocks.append(Section(title, [Text(text), _attempts(name, found)]))
     blocks += _suspects(analyses)
     if all(isinstance(block, Finding) for block in blocks):
         blocks.append(Text("No attempt failed, no seed is missing, and no run is flagged."))

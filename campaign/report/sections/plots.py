@@ -1,8 +1,9 @@
-"""The figures that every report has. Each shows a readable part of a large group, and its caption says which."""
+"""The figures that every report has. Of a large group they show a part, and their captions say which."""
 
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -30,7 +31,7 @@ def tick(text: str, most: int = 36) -> str:
 
 
 def chosen(analysis: Analysis, most: int, usable: Sequence[Cell]) -> tuple[list[list[Cell]], str]:
-    """The cells of each panel, and a sentence on what was left out. Flagged cells come first, then the best."""
+    """The cells of each panel, and a sentence on what was left out. Flagged cells come first."""
     direction = stats.sign(analysis.goal)
 
     def calm(cell: Cell) -> bool:
@@ -82,13 +83,12 @@ def _strips(axes: Axes, analysis: Analysis, rivals: Sequence[Cell], palette: Map
         rows, means, lows, highs = zip(*bars, strict=True)
         axes.hlines(rows, lows, highs, color="#222222", linewidth=1)
         axes.plot(means, rows, "D", color="#222222", markersize=3)
-    labelled = set()
+    in_row = Counter(height for _, height, _ in marked)
     for value, height, seed in marked[:MOST_DOTS]:
         place = min(max(value, low), high)
         marker = "x" if place == value else ">" if value > high else "<"
         axes.plot(place, height, marker, color=ALARM, markersize=5, clip_on=False)
-        if height not in labelled:
-            labelled.add(height)
+        if in_row[height] == 1:
             right = place > (low + high) / 2
             axes.annotate(
                 f"seed {seed}: {number(value)}",

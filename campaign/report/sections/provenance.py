@@ -33,23 +33,15 @@ def sections(results: Results, analyses: Sequence[Analysis]) -> Iterator[Section
         versions += [[name, kind, version, times] for (kind, version), times in seen.items() if version]
         if found:
             what = listed(dict.fromkeys(kind for kinds in found.values() for kind in kinds))
-            which = (
-                f"The cell {next(iter(found)).name} mixes"
-                if len(found) == 1
-                else f"{count(len(found), 'cell')} mix"
-            )
-            which = which if analysis.group.grid else "The group mixes"
+            where = f"{count(len(found), 'cell')} of {name}"
+            if len(found) == 1 and analysis.group.grid:
+                where = f"{name} ({next(iter(found)).name})"
             blocks.append(
-                Finding(
-                    f"In {name}: {which} runs that differ in their {what}, so the spread is not the seeds' alone."
-                )
+                Finding(f"Runs differ in their {what} within {where}, so not all the spread is the seeds'.")
             )
         elif (codes := sum(kind == "code" for kind, _ in seen)) > 1:
-            blocks.append(
-                Finding(
-                    f"The cells of {name} ran under {codes} versions of the code, which may explain a difference."
-                )
-            )
+            text = f"The cells of {name} ran under {codes} versions of the code, so not only settings differ."
+            blocks.append(Finding(text))
     if mixed:
         table = pd.DataFrame(mixed, columns=["group", "cell", "differs in", "versions and their seeds"])
         blocks.append(Table("mixed", "Cells whose runs were not made alike.", table))

@@ -41,23 +41,32 @@ def _leads(analysis: Analysis, leaders: list[Record]) -> Iterator[Finding]:
         wins = Counter(who(row["leaders"][0]) if len(row["leaders"]) == 1 else "a tie" for _, row in decided)
         text = f"Over {len(decided):,} conditions, {best} goes to "
         text += listed(f"{name} in {times:,}" for name, times in wins.most_common())
-        clear = sum(row["separates"] is True for _, row in decided)
-        yield Finding(f"{text}. The leader separates from the runner-up in {clear:,} of them.")
+        if tested := [row for _, row in decided if row["separates"] is not pd.NA]:
+            clear = sum(not row["close"] for row in tested)
+            text += f". The seeds separate the leader from the rest in {clear:,} of them"
+        yield Finding(f"{text}.")
         return
     for (where, row), rivals in zip(leaders, analysis.conditions, strict=True):
         if not row["leaders"]:
             continue
-        behind = row["best"] + row["gap"] * (1 if analysis.goal == "min" else -1)
-        first, second = numbers(row["best"], round(behind, 12) if abs(behind) > 1e-3 else behind)
+        means = {analysis.key(cell): analysis.summary(cell).mean for cell in rivals}
+        first, second = numbers(row["best"], means[label(row["runner_up"])])
         text = f"For {describe(where)}, " if where else ""
         if len(row["leaders"]) > 1:
             text += f"{listed(map(who, row['leaders']))} tie for {best}, {first}."
         else:
-            text += f"{who(row['leaders'][0])} has {best}: {first}, against {second} for {who(row['runner_up'])}. "
+            text += f"{who(row['leaders'][0])} has {best}: {first}, "
+            text += f"against {second} for {who(row['runner_up'])}. "
             if row["separates"] is pd.NA:
                 text += "One seed cannot tell this from luck."
+            elif row["close"]:
+                text += f"The seeds do not confirm its lead over {listed(map(who, row['close']), 4)}."
             else:
-                text += "The two separate." if row["separates"] else "The seeds do not confirm this lead."
+                text += (
+                    "The seeds separate the two."
+                    if len(rivals) == 2
+                    else "The seeds separate it from the rest."
+                )
         if absent := [analysis.who(cell) for cell in rivals if not analysis.summary(cell).n]:
             text += f" There is no result for {listed(absent, 4)}."
         if short := [cell for cell in rivals if 0 < analysis.summary(cell).n < len(cell.runs)]:
@@ -66,18 +75,20 @@ def _leads(analysis: Analysis, leaders: list[Record]) -> Iterator[Finding]:
         yield Finding(text)
 
 
-def _evidence(pairs: pd.DataFrame) -> Iterator[Finding]:
+def _evidence(analysis: Analysis, pairs: pd.DataFrame) -> Iterator[Finding]:
     tested = pairs[pairs["separates"].notna()]
     if tested.empty:
         return
     apart, significant = int(tested["separates"].sum()), int((tested["p_holm"] < LEVEL).sum())
-    text = f"Pairs that separate: {apart:,} of {len(tested):,}. "
-    text += f"By the stricter Mann–Whitney test with Holm's correction (p < {LEVEL}): {significant:,}."
+    text = f"The seeds separate {apart:,} of {count(len(tested), 'pair')}"
+    text += " with a leader" * (max(map(len, analysis.conditions)) > MOST_PAIRED)
+    text += f". The stricter Mann–Whitney test, with Holm's correction, finds {significant or 'none'} "
+    text += f"significant at {LEVEL}."
     # Even the most extreme order of the runs has this chance.
     a, b = max(zip(tested["n_a"], tested["n_b"], strict=True), key=min)
     orders = math.comb(a + b, a)
     if apart and not significant and orders < 2 * len(tested) / LEVEL:
-        text += f" With {min(a, b)} seeds that test cannot succeed, and two equally good settings separate"
+        text += f" With {min(a, b)} seeds it could find none, and two equally good settings separate"
         text += f" by luck at least 1 time in {orders // 2:,}." if orders < 40 else " by luck now and then."
     yield Finding(text)
 
@@ -89,9 +100,10 @@ def _stability(analysis: Analysis, ranks: list[Record], leaders: list[Record]) -
         if row["first_places"] > 0:
             name = describe({str(analysis.group.compare): row["value"]})
             firsts[name] = firsts.get(name, 0) + row["first_places"]
-    if (contests := sum(row["seeds"] for _, row in leaders)) > 1:
+    if any(row["seeds"] > 1 for _, row in leaders):
+        contests = sum(row["seeds"] for _, row in leaders)
         places = sorted(firsts.items(), key=lambda each: -each[1])
-        shares = listed(f"{name} {round(times, 1):,g}" for name, times in places)
+        shares = listed(f"{name} ({round(times, 1):,g})" for name, times in places)
         parts.append(f"Seed by seed, the {contests:,} first places go to {shares}.")
     if known := [each for each in leaders if not math.isnan(each[1]["other_ranking"])]:
         where, row = max(known, key=lambda each: each[1]["other_ranking"])
@@ -117,8 +129,8 @@ def _ranks_table(analysis: Analysis, ranks: list[Record]) -> Table:
     ]
     return Table(
         "ranks",
-        f"Ranks by mean {analysis.metric}. A first place is a seed on which a value did best; only seeds with a "
-        "result for every value count.",
+        f"Ranks by mean {analysis.metric}. A first place is a seed on which a value did best; only "
+        "seeds with a result for every value count.",
         spelt([*analysis.axes, axis], ["rank", "n", "mean", "IQM", "first places"], rows),
         bold={(at, "mean") for at, (_, row) in enumerate(ranks) if row["rank"] == 1},
         folded=len(rows) > 24,
@@ -134,13 +146,14 @@ def _leaders_table(analysis: Analysis, leaders: list[Record]) -> Table:
         ]
         reason = "needs over 3 complete seeds" if math.isnan(row["other_ranking"]) else ""
         reason = reason if row["leaders"] else "fewer than two have results"
-        rest = [row[name] for name in ("gap", "separates", "seeds", "other_ranking", "other_leader")]
-        rows.append((where, [*names, *rest, reason]))
+        close = listed(map(label, row["close"]), 4) or ("none" if row["leaders"] else BLANK)
+        rest = [row[name] for name in ("seeds", "other_ranking", "other_leader")]
+        rows.append((where, [*names, row["gap"], close, *rest, reason]))
     columns = [
         "leader",
         "runner-up",
         "gap",
-        "separates",
+        "not separated from",
         "complete seeds",
         "other ranking",
         "other leader",
@@ -148,9 +161,9 @@ def _leaders_table(analysis: Analysis, leaders: list[Record]) -> Table:
     ]
     return Table(
         "leaders",
-        "The leader, and the share of three-seed subsets that would have given another ranking or another leader.",
+        "The leader, and how often three of the complete seeds would have given another ranking or leader.",
         spelt(analysis.axes, columns, rows),
-        {"other ranking": ".0%", "other leader": ".0%"},
+        {"gap": ".3g", "other ranking": ".0%", "other leader": ".0%"},
     )
 
 
@@ -183,11 +196,9 @@ def sections(analysis: Analysis) -> Iterator[Section]:
     ranks = _records(analysis, comparison.ranks, RANKS)
     leaders = _records(analysis, comparison.leaders, LEADERS)
     blocks: list[Block] = [] if analysis.group.select else list(_leads(analysis, leaders))
-    blocks += [*_evidence(comparison.pairs), *_stability(analysis, ranks, leaders)]
+    blocks += [*_evidence(analysis, comparison.pairs), *_stability(analysis, ranks, leaders)]
     blocks += [
-        Text(
-            "All of this measures luck in training. It says nothing of how results would change with other data."
-        ),
+        Text("All of this measures luck in training, not how results would change with other data."),
         _leaders_table(analysis, leaders),
         _ranks_table(analysis, ranks),
         _pairs_table(analysis, comparison),

@@ -45,11 +45,13 @@ def _verdict(analysis: Analysis, rivals: list[Cell], winners: list[Cell]) -> str
     if len(winners) > 1:
         text += f" It ties with {listed(map(analysis.who, winners[1:]), 3)}."
     if group.metric and group.metric != group.select and analysis.summaries[winner, group.metric].n:
-        text += f" Its {group.metric}, which had no part in the choice, is {number(analysis.summaries[winner, group.metric].mean)}."
+        score = number(analysis.summaries[winner, group.metric].mean)
+        text += f" Its {group.metric}, which had no part in the choice, is {score}."
     if any(run.id in analysis.flags for run in winner.runs):
         text += " It includes a flagged run."
     if at_edge := edges(analysis, winner):
-        text += f" The winner is at the edge of the grid in {listed(at_edge, 12)}, so a better value may lie outside."
+        text += f" The winner is at the edge of the grid in {listed(at_edge, 12)}, "
+        text += "so a better value may lie outside."
     return text
 
 
@@ -82,11 +84,9 @@ def sections(analysis: Analysis) -> Iterator[Section]:
     if len(verdicts) > MOST_NAMED:
         at_edge = sum(edge for _, edge in verdicts)
         blocks = [
-            Finding(
-                f"Each of {len(verdicts):,} conditions has its winner; {at_edge:,} are at an edge of the grid."
-            )
+            Finding(f"The winner is at an edge of the grid in {at_edge:,} of {len(verdicts):,} conditions.")
         ]
-    text = f"The search picks by {group.select} alone. The winner's score is optimistic, since it was picked for it."
+    text = f"The search picks by {group.select} alone, so the winner's {group.select} is optimistic."
     if group.sample:
         size = math.prod(map(len, group.grid.values()))
         text += f" {len(analysis.cells):,} of the grid's {size:,} cells were tried."

@@ -1,8 +1,7 @@
-"""Each cell's result, and how much it varies with the seed."""
+"""Each cell's result."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 
 from campaign.errors import suggest
@@ -11,8 +10,9 @@ from campaign.report import stats
 from campaign.report.analysis import Analysis, missing, origins
 from campaign.report.document import Block, Finding, Section, Table, Text
 from campaign.report.frames import Row, spelt
+from campaign.report.grid import Cell
 from campaign.report.sections import plots
-from campaign.report.words import BLANK, common_style, count, listed, number, numbers, percent
+from campaign.report.words import BLANK, common_style, count, listed, number, numbers
 
 COLUMNS = ["n", "mean", "SD", "CV", "IQM", "95% interval", "seeds needed", "remarks"]
 
@@ -20,9 +20,7 @@ COLUMNS = ["n", "mean", "SD", "CV", "IQM", "95% interval", "seeds needed", "rema
 def _table(analysis: Analysis) -> Table:
     ordered = [cell for rivals in analysis.conditions for cell in rivals]
     summaries = [analysis.summary(cell) for cell in ordered]
-    spec = common_style(summary.mean for summary in summaries)
-    if spec.endswith("f"):  # means that happen to be round say nothing of the digits that an interval needs
-        spec = common_style(value for each in summaries for value in (each.mean, each.iqm, each.high))
+    spec = common_style(value for each in summaries for value in (each.mean, each.iqm, each.low, each.high))
     rows: list[Row] = []
     data: list[Row] = []
     for cell, summary in zip(ordered, summaries, strict=True):
@@ -42,8 +40,8 @@ def _table(analysis: Analysis) -> Table:
     axes = [*analysis.axes, *(axis for axis in analysis.group.grid if axis not in analysis.axes)]
     return Table(
         "cells",
-        f"{analysis.metric} by cell, over seeds. The interval is the mean's. 'Seeds needed' is how many would "
-        f"give the mean to within ±{stats.PRECISION:.0%}.",
+        f"{analysis.metric} by cell, over seeds. The interval is the mean's. 'Seeds needed' is how many "
+        f"would give the mean to within ±{stats.PRECISION:.0%}.",
         spelt(axes, COLUMNS, rows),
         {"mean": spec, "IQM": spec, "CV": ".2%", "seeds needed": ",.0f"},
         data=spelt(axes, ["n", "expected", *stats.Summary._fields[1:-1], "remarks"], data),
@@ -51,25 +49,25 @@ def _table(analysis: Analysis) -> Table:
 
 
 def _other_metrics(analysis: Analysis) -> Table:
-    """Every metric's mean. A few metrics read best as columns, and many as rows."""
     names = [name for name in analysis.metrics if name != analysis.metric]
+    cells = analysis.cells
 
-    def text(summary: stats.Summary) -> str:
+    def text(cell: Cell, name: str) -> str:
+        summary = analysis.summaries[cell, name]
         return number(summary.mean) + (f" ± {number(summary.sd, 2)}" if summary.sd > 0 else "")
 
-    grid, found = analysis.group.grid, analysis.summaries
-    if len(analysis.cells) <= 4 and len(names) > 4:
-        columns = list(dict.fromkeys(cell.name for cell in analysis.cells))
-        if len(columns) == len(analysis.cells):
-            rows = [({"name": name}, [text(found[cell, name]) for cell in analysis.cells]) for name in names]
-            table = spelt(["name"], columns, rows)
-            return Table("metrics", _other_caption(analysis), table, folded=bool(analysis.metric))
-    rows = [(cell.point, [text(found[cell, name]) for name in names]) for cell in analysis.cells]
-    return Table("metrics", _other_caption(analysis), spelt(grid, names, rows), folded=bool(analysis.metric))
-
-
-def _other_caption(analysis: Analysis) -> str:
-    return f"The {'other ' * bool(analysis.metric)}metrics: mean ± SD over seeds. cells.csv has their n and intervals."
+    # The longer side goes down the page.
+    if len({cell.name for cell in cells}) == len(cells) < min(len(names), 20):
+        rows: list[Row] = [({"name": name}, [text(cell, name) for cell in cells]) for name in names]
+        table = spelt(["name"], [cell.name for cell in cells], rows)
+    else:
+        table = spelt(
+            analysis.group.grid, names, [(cell.point, [text(cell, name) for name in names]) for cell in cells]
+        )
+    caption = (
+        f"The {'other ' * bool(analysis.metric)}metrics: mean ± SD over seeds. cells.csv has n and intervals."
+    )
+    return Table("metrics", caption, table, folded=bool(analysis.metric))
 
 
 def _findings(analysis: Analysis) -> Iterator[Finding]:
@@ -89,27 +87,6 @@ def _findings(analysis: Analysis) -> Iterator[Finding]:
             interval = f" (95% interval {low} to {high})" if least.sd > 0 else ""
             yield Finding(f"The mean {metric}{where} is {mean}{interval}, from {count(least.n, 'seed')}.")
 
-    repeated = [each for each in scored if each[0].n > 1]
-    varied = sorted((each for each in repeated if not math.isnan(each[0].cv)), key=lambda each: each[0].cv)
-    if not repeated:
-        yield Finding(
-            "No cell has results from two seeds, so nothing here says how much of a difference is luck."
-        )
-    elif not any(summary.sd for summary, _ in repeated):
-        yield Finding(f"{metric} does not change with the seed, so more seeds would add nothing.")
-    elif varied:
-        (least, _), (most, cell) = varied[0], varied[-1]
-        span = f"{percent(least.cv)} to {percent(most.cv)}" if len(varied) > 1 else percent(most.cv)
-        text = f"From seed to seed, {metric} varies by {span} of its mean (CV)"
-        text += f", most for {cell.name}" if len(varied) > 1 else ""
-        text += ", which includes a flagged run" if any(run.id in analysis.flags for run in cell.runs) else ""
-        enough = sum(summary.seeds_needed <= summary.n for summary, _ in varied)
-        if len(varied) > 1:
-            text += f". {enough:,} of {len(varied):,} cells have enough seeds to give the mean to ±{stats.PRECISION:.0%}."
-        else:
-            text += f". Giving the mean to ±{stats.PRECISION:.0%} takes about {most.seeds_needed:,.0f} seeds."
-        yield Finding(text)
-
 
 def _blocks(analysis: Analysis) -> Iterator[Block]:
     done = sum(run.state is State.SUCCEEDED for cell in analysis.cells for run in cell.runs)
@@ -121,8 +98,6 @@ def _blocks(analysis: Analysis) -> Iterator[Block]:
         yield _table(analysis)
         if not analysis.group.select or any(analysis.summary(cell).n > 1 for cell in analysis.cells):
             yield plots.seeds(analysis)
-        if figure := plots.heat_map(analysis):
-            yield figure
     else:
         if not done:
             text = "No run has succeeded, so there are no results."
