@@ -25,9 +25,8 @@ class Commands(click.Group):
         return [*BUILT_IN, *sorted(_registered())]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
-        command: click.Command
         if cmd_name in BUILT_IN:
-            command = importlib.import_module(f"campaign.commands.{cmd_name}").command
+            command: click.Command = importlib.import_module(f"campaign.commands.{cmd_name}").command
         elif entry := _registered().get(cmd_name):
             command = entry.load()
         else:

@@ -16,17 +16,20 @@ class Estimate:
     seconds: float  # of runs, one after another
     longest: float
     gpu_seconds: float
-    timed: int  # the finished runs that it rests on
-    unknown: int  # unfinished runs in groups with none
+    unknown: int  # unfinished runs in groups where none has finished
 
     def sentence(self, at_once: int) -> str:
-        parts = [f"{self.gpu_seconds / 3600:.3g} GPU-hours"] if self.gpu_seconds else []
+        parts = (
+            [f"{self.gpu_seconds / 3600:.{0 if self.gpu_seconds >= 36_000 else 2}f} GPU-hours"]
+            if self.gpu_seconds
+            else []
+        )
         if at_once:
             parts.append(f"{units.span(max(self.seconds / at_once, self.longest))} with {at_once} at once")
         else:
             parts.append(f"{units.span(self.seconds)} of run time")
         rest = f", plus {units.count(self.unknown, 'untimed run')}" if self.unknown else ""
-        return f"Left: about {', '.join(parts)}{rest} (from {units.count(self.timed, 'run')})"
+        return f"Left: about {', '.join(parts)}{rest}"
 
 
 def remaining(index: Index, runs: list[RunRecord]) -> Estimate | None:
@@ -56,6 +59,4 @@ def remaining(index: Index, runs: list[RunRecord]) -> Estimate | None:
             )
             left.append(max(0.0, known[1] / known[0] - spent))
             gpu_seconds += left[-1] * known[2] / known[1] if known[1] else 0.0
-    return (
-        Estimate(sum(left), max(left), gpu_seconds, len(timed), len(unfinished) - len(left)) if left else None
-    )
+    return Estimate(sum(left), max(left), gpu_seconds, len(unfinished) - len(left)) if left else None

@@ -130,7 +130,7 @@ def _is_idle(index: Index, run: RunRecord, served: set[str]) -> bool:
 def _encode(groups: dict[str, Group], runs: list[RunRecord]) -> dict[str, Any]:
     """A cell's parameters are written once for all of its seeds."""
     numbers: dict[int, int] = {}
-    cells = []
+    cells: list[object] = []
     for run in runs:
         if id(run.params) not in numbers:
             numbers[id(run.params)] = len(cells)

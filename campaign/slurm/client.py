@@ -131,7 +131,7 @@ def _tasks(id: str) -> list[str]:
 def parse_history(text: str, prefix: str = "") -> dict[str, tuple[str, float]]:
     """State and end time by task, for jobs whose name has the prefix (ids are reused)."""
     lines = [line.split("|", 3) for line in text.splitlines() if line.count("|") >= 3]
-    found = {}
+    found: dict[str, tuple[str, float]] = {}
     # A range can be stale, so a task's own row goes last and wins.
     for id, state, ended, name in sorted(lines, key=lambda line: "[" not in line[0]):
         if name.startswith(prefix):

@@ -21,7 +21,7 @@ ALWAYS_DROPPED = ("ARRAY_INX", "ERROR", "EXPORT", "OUTPUT", "SIGNAL", "WAIT", "C
 def check_folder(logs: Path) -> None:
     if re.search(r"[%\\'\"\n]", str(logs)):
         raise InputError(
-            f"Slurm cannot write logs under {logs}. Set CAMPAIGN_DIR to a path without quotes or %."
+            f"Slurm cannot write logs under {logs}. Set CAMPAIGN_DIR to a path with no quote or %."
         )
 
 

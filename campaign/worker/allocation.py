@@ -86,14 +86,11 @@ class SlurmAllocation(Allocation):
         worker.memory = int(env.get("SLURM_MEM_PER_NODE", 0)) or int(env.get("SLURM_MEM_PER_CPU", 0)) * cpus
         limit = units.seconds(pool.options.get("time", "")) or math.inf
         self.deadline = time.monotonic() + limit
-        self._stated = float(pool.settings.get("warning", 0))
         if row := self.row():
             worker.born, worker.queued = str(row.submitted), max(0.0, row.started - row.submitted)
             self.update({row.id: row})
-        self.warning = min(
-            self._stated or math.inf, (self.deadline - time.monotonic()) / (2 if self._stated else 4)
-        )
-        self.warning = self.warning if self._stated else min(self.warning, LONGEST_WARNING)
+        left, stated = self.deadline - time.monotonic(), float(pool.settings.get("warning", math.inf))
+        self.warning = stated if stated < left else min(left / 4, LONGEST_WARNING)
 
     def row(self) -> Row | None:
         with contextlib.suppress(SlurmError):
