@@ -56,6 +56,14 @@ def _checked(forecasts: np.ndarray) -> np.ndarray:
     return forecasts
 
 
+def _judge(run: Run, fit: Fit, collapsed: bool, evidence: str) -> None:
+    """Flag a run that learned nothing. A dead kernel is proof, whatever luck it had on few windows."""
+    if fit.history[fit.best_epoch - 1].get("live_kernel") == 0:
+        run.flag("collapsed", f"{evidence} Its kernel is dead, so it ignores its inputs.")
+    elif collapsed:
+        run.flag("collapsed", evidence)
+
+
 def _training_metrics(fit: Fit) -> Metrics:
     return {
         "val_loss": fit.val_loss,
@@ -82,12 +90,8 @@ def regression(run: Run) -> Generator[None, None, Metrics]:
         return {}
 
     constant = regressing.constant_loss(data, target, data.split.starts("val", params.stride))
-    if fit.val_loss >= COLLAPSED_LOSS * constant:
-        dead = " Its kernel is dead." if fit.history[-1].get("live_kernel") == 0 else ""
-        run.flag(
-            "collapsed",
-            f"Best validation loss {fit.val_loss:.4f}, against {constant:.4f} for a constant forecast.{dead}",
-        )
+    evidence = f"Best validation loss {fit.val_loss:.4f}, against {constant:.4f} for a constant forecast."
+    _judge(run, fit, fit.val_loss >= COLLAPSED_LOSS * constant, evidence)
 
     mean, sd = data.scaler(target)
     events = {
@@ -150,8 +154,10 @@ def detection(run: Run) -> Generator[None, None, Metrics]:
         thresholds[label] = ranking.best_threshold(detecting.CANDIDATES)
         val_pr.append(ranking.pr_auc)
         val_roc.append(ranking.roc_auc)
-    if (best := np.fmax.reduce(val_roc)) < COLLAPSED_ROC_AUC:
-        run.flag("collapsed", f"The validation ROC-AUC is at most {best:.3f} on every label.")
+    best = np.fmax.reduce(val_roc)
+    _judge(
+        run, fit, best < COLLAPSED_ROC_AUC, f"The validation ROC-AUC is at most {best:.3f} on every label."
+    )
     if run.stopping:  # scoring takes a while, and starts again from the saved weights
         return {}
 

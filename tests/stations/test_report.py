@@ -141,6 +141,8 @@ def test_each_rule_passes_or_fails(results, calendar, lift, verdict):
             reference.labels[name].baselines["calendar"].pooled.pr_auc = calendar
 
     edit(results, Reference, change)
+    first = next(section for section in sections(results) if not section.group)
+    assert (first.title == "Detection does not beat the calendar") == (verdict == "FAIL")
     rules = tables(results)["rules"].set_index("label")["result"]
     assert rules["humidity"].tolist() == [verdict, verdict, "pass"] and rules["mean of labels"] == verdict
     assert rules["precipitation"].tolist()[:2] == ["no positives to judge by"] * 2
@@ -184,6 +186,7 @@ def test_synthetic_data_and_a_stride_that_skips_hours_are_called_out(results):
 
     edit(results, Reference, change)
     findings = " ".join(finding.text for finding in blocks(results, Finding))
+    assert "one window in 36" in findings
     assert "The data is synthetic" in findings and "only 2 of the day's 24 hours" in findings
 
 

@@ -152,6 +152,13 @@ def test_constant_scores_collapse_detection(tmp_path, source, monkeypatch):
     assert list(run.flags) == ["collapsed"] and metrics["test_roc_auc"] == pytest.approx(0.5)
 
 
+def test_a_dead_kernel_is_flagged_whatever_its_score(tmp_path, source, monkeypatch):
+    monkeypatch.setattr(forecaster.CLCRN, "live_entries", lambda _: 0)
+    monkeypatch.setattr(train, "COLLAPSED_LOSS", 100)
+    run, _ = execute("regression", tmp_path, data=source, model="clcrn")
+    assert "kernel is dead" in run.flags["collapsed"]
+
+
 def test_an_absent_target_gives_a_blank_and_a_reason(tmp_path, source):
     run, metrics = execute("regression", tmp_path, data=source, model="agcrn", target="pressure")
     assert np.isnan(metrics["test_mae"]) and "lacks pressure" in run.flags["no_data"]

@@ -17,15 +17,11 @@ from campaign_jobs.stations.summary import REFERENCE, SUMMARY, Dataset, Errors, 
 from campaign_jobs.stations.variables import UNITS
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
     from campaign.records import Group
 
 REGRESSION = "stations.regression"
 DETECTION = "stations.detection"
 TEST_SET = ("data", "max_missing", "target", "test_stride")  # the parameters that decide what is scored
-MOST_DRAWN = 8  # lines in a panel, and panels in a figure
-BASELINE_LINES = [(0, (1, 1.2)), (0, (4, 1.5)), (0, (6, 1.5, 1, 1.5)), (0, (2.5, 1))]
 
 
 def words(name: str) -> str:
@@ -61,7 +57,12 @@ class Contest:
     source: tuple[str, ...]  # data and max_missing, which tell data sets apart
     reference: Reference
     entries: list[Entry]
-    scored: bool  # False where there was nothing to learn, and in a search, which must not see test scores
+    strides: set[int]  # of training and of testing
+
+    @property
+    def scored(self) -> bool:
+        """False where there was nothing to learn, and in a search, which must not see test scores."""
+        return bool(self.entries)
 
     @property
     def dataset(self) -> Dataset:
@@ -132,7 +133,11 @@ def read_contests(results: Results, group: Group) -> tuple[list[Contest], list[T
                 known = palette[label(cell.point[axes[0]])] if axes == [group.compare] else None
                 entries.append(Entry(name, model, known or f"C{len(entries) % 10}", summaries))
         if reference:
-            contests.append(Contest(group.name, title, target, key[:2], reference, entries, bool(entries)))
+            strides = {
+                reference.stride,
+                *(cell.runs[0].params["stride"] for cell in rivals if reference.windows),
+            }
+            contests.append(Contest(group.name, title, target, key[:2], reference, entries, strides))
             if not reference.windows:
                 lacking = words(target) or "labelled variable"
                 problems.append(f"The data set has no {lacking} to score, so those runs were not trained.")
@@ -174,17 +179,3 @@ def pairs_table(
     )
     formats = dict.fromkeys(["P(a beats b)", "low", "high"], ".2f") | dict.fromkeys(["p", "p, Holm"], ".2g")
     return [Table(name, caption, shown, formats, data=data, folded=True)]
-
-
-def legend_below(figure: Figure, columns: int = 4) -> None:
-    """One legend for all panels."""
-    handles = {
-        name: handle
-        for axes in figure.axes
-        for handle, name in zip(*axes.get_legend_handles_labels(), strict=True)
-    }
-    figure.legend(handles.values(), handles, loc="outside lower center", ncols=columns, frameon=False)
-
-
-def figure_height(panels: int, row: float = 2.1) -> float:
-    return 0.6 + row * math.ceil(min(panels, MOST_DRAWN) / 4)

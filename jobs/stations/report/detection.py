@@ -13,17 +13,14 @@ from campaign import Results
 from campaign.report import Figure, Finding, Section, Table, Text, listed, panels
 from campaign_jobs.metrics import masked_mean, ratio
 from campaign_jobs.stations.report.contests import (
-    BASELINE_LINES,
-    MOST_DRAWN,
     Contest,
     best,
     bold_best,
-    figure_height,
-    legend_below,
     mean,
     pairs_table,
     words,
 )
+from campaign_jobs.stations.report.drawing import MOST_DRAWN, draw_baseline, figure_size, legend_below
 from campaign_jobs.stations.summary import RECALLS, Detection, Skill
 from campaign_jobs.stations.variables import HOURS_OUT, LEADS
 
@@ -47,7 +44,14 @@ def sections(results: Results, contest: Contest, alone: bool) -> Iterator[Sectio
     key, suffix = ("", "") if alone else (f"-{contest.title}", f" ({contest.title})")
     metrics = {words(label): f"test_pr_auc_{label}" for label in contest.reference.labels}
     pairs = pairs_table(results, contest.group, "label-pairs", "each label's PR-AUC", metrics, "max") * alone
-    yield Section(f"Rules fixed in advance{suffix}", _rules(contest, key), contest.group)
+    verdict, beaten, rules = _rules(contest, key)
+    if beaten:  # the headline of the whole report, and so outside the group's chapter
+        yield Section(
+            f"Detection does not beat the calendar{suffix}", [Finding(verdict), Text(verdict, warning=True)]
+        )
+    yield Section(
+        f"Rules fixed in advance{suffix}", [*[Finding(verdict)] * (not beaten), *rules], contest.group
+    )
     yield Section(f"Scores by label{suffix}", [*_labels(contest, key), *pairs], contest.group)
     yield Section(f"Scores by lead{suffix}", _leads(contest, key), contest.group)
     yield Section(f"The calendar leak{suffix}", _leak(contest, key), contest.group)
@@ -76,7 +80,8 @@ def _verdict(passed: bool, *values: float) -> str:
     return "no positives to judge by" if np.isnan(values).any() else "pass" if passed else "FAIL"
 
 
-def _rules(contest: Contest, key: str) -> list[Finding | Text | Table]:
+def _rules(contest: Contest, key: str) -> tuple[str, bool, list[Text | Table]]:
+    """The verdict in words, whether no model beats the calendar, and the rules one by one."""
     labels = contest.reference.labels
     models = pd.DataFrame({words(label): pr_aucs(contest, label) for label in labels})
     calendar = pd.Series({words(name): it.baselines["calendar"].pooled.pr_auc for name, it in labels.items()})
@@ -125,16 +130,19 @@ def _rules(contest: Contest, key: str) -> list[Finding | Text | Table]:
             f" The labels of {listed(suspect)} are suspect: the calendar alone has a lift above {MOST_LIFT}."
         )
     failed = {(int(row), "result") for row in np.flatnonzero(frame["result"] == "FAIL")}
-    return [
-        Finding(finding),
-        Text(
-            "A label is 1 where a value lies strictly above the station's 95th training percentile within "
-            "±7 days and ±1 hour; for precipitation, the percentile of wet hours. The calendar classifier "
-            "scores an hour with the label's training frequency in that pool. Lift is PR-AUC ÷ test "
-            "prevalence: 1 is chance."
-        ),
-        Table(f"rules{key}", "The study's three rules, label by label.", frame, bold=failed),
-    ]
+    return (
+        finding,
+        overall in failing("(a)"),
+        [
+            Text(
+                "A label is 1 where a value lies strictly above the station's 95th training percentile "
+                "within ±7 days and ±1 hour; for precipitation, the percentile of wet hours. The calendar "
+                "classifier scores an hour with the label's training frequency in that pool. Lift is PR-AUC "
+                "÷ test prevalence: 1 is chance."
+            ),
+            Table(f"rules{key}", "The study's three rules, label by label.", frame, bold=failed),
+        ],
+    )
 
 
 def _draw(
@@ -149,8 +157,8 @@ def _draw(
         for entry in contest.entries[:MOST_DRAWN]:
             curve = mean(y(run.labels[label]) for run in entry.runs.values())
             axes.plot(x, curve, color=entry.colour, label=entry.name, zorder=3)
-        for (name, baseline), dashes in zip(about.baselines.items(), BASELINE_LINES, strict=False):
-            axes.plot(x, y(baseline), color="0.45", linestyle=dashes, linewidth=0.9, label=words(name))
+        for name, baseline in about.baselines.items():
+            draw_baseline(axes, x, y(baseline), name)
         if not about.baselines["calendar"].pooled.prevalence:
             axes.text(0.5, 0.5, "no positives", ha="center", transform=axes.transAxes)
         axes.set(title=words(label), xlabel=names[0], xticks=np.linspace(0, x[-1], 3), ylim=(0, None))
@@ -158,9 +166,11 @@ def _draw(
     legend_below(figure, columns=6)
 
 
-def _labels(contest: Contest, key: str) -> list[Figure | Table | Text]:
-    rows, notes = [], []
-    for label in contest.reference.labels:
+def _labels(contest: Contest, key: str) -> list[Figure | Finding | Table | Text]:
+    rows, notes, unbeaten = [], [], []
+    for label, about in contest.reference.labels.items():
+        if about.baselines["persistence"].pooled.pr_auc >= max(pr_aucs(contest, label).values()):
+            unbeaten.append(words(label))
         for name, runs in _forecasters(contest, label).items():
             pooled = [run.pooled for run in runs]
             pr_auc, roc_auc, *counted = _over_seeds(pooled)
@@ -198,12 +208,17 @@ def _labels(contest: Contest, key: str) -> list[Figure | Table | Text]:
             bold_best(frame, ["PR-AUC", "ROC-AUC", "F1", "CSI"], "label", highest=True),
         ),
         *([Text(" ".join(dict.fromkeys(notes)))] if notes else []),
+        *(
+            [Finding(f"No model has a higher PR-AUC than persistence for {listed(unbeaten)}.")]
+            if unbeaten
+            else []
+        ),
         Figure(
             f"pr-curves{key}",
             "Precision against recall on the test windows: the models as means over seeds, the baselines in "
             "grey.",
             lambda figure: _draw(figure, contest, RECALLS, lambda run: run.curve, ("recall", "precision")),
-            figure_height(1),
+            *figure_size(len(contest.reference.labels)),
         ),
     ]
 
@@ -224,7 +239,7 @@ def _leads(contest: Contest, key: str) -> list[Figure | Table]:
             lambda figure: _draw(
                 figure, contest, HOURS, lambda run: [at.pr_auc for at in run.by_lead], ("lead (h)", "PR-AUC")
             ),
-            figure_height(1),
+            *figure_size(len(contest.reference.labels)),
         )
     ]
     for score in ("PR-AUC", "F1"):

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from campaign.report import Figure, Text
-from campaign_jobs.stations.report.contests import MOST_DRAWN, Contest, legend_below, words
+from campaign_jobs.stations.report.contests import Contest, words
+from campaign_jobs.stations.report.drawing import MOST_DRAWN, legend_below
 from campaign_jobs.stations.summary import EVENT_LEAD, Summary
 from campaign_jobs.stations.variables import UNITS
 
@@ -57,7 +58,7 @@ def figure(regressions: list[Contest], detector: Contest | None, key: str) -> Fi
     caption = (
         f"The largest {words(variable)} event of the test period, at {station.name}. It lasted "
         f"{event.ends - event.begins + 1} "
-        f"hours{', of which the first are shown' * (event.ends >= len(hours))}, with up to "
+        f"hours{' (its start is shown)' * (event.ends >= len(hours))}, with up to "
         f"{event.most_stations} stations extreme at once. Each line is a model's median seed, {EVENT_LEAD} "
         "hours ahead. Shading marks the station's extreme hours."
     )

@@ -53,16 +53,16 @@ def _data(contests: Sequence[Contest], source: str, key: str, declared: bool) ->
     blocks: list[Finding | Text | Table] = []
     if dataset.synthetic:
         blocks += [Text(SYNTHETIC, warning=True), *[Finding(SYNTHETIC)] * (not declared)]
-    strides = {it.reference.stride: it.reference.windows for it in contests if it.scored}
-    for stride, windows in strides.items():
-        if stride > 1:
-            short = f"These are shortened runs, tested on one window in {stride} ({windows:,} windows)."
-            if (step := math.gcd(stride, 24)) > 1:
-                short += (
-                    f" That stride shares a factor with 24, so the windows start at only {24 // step} of "
-                    "the day's 24 hours, and errors by lead follow the time of day."
-                )
-            blocks.append(Finding(short))
+    strides = {stride for contest in contests for stride in contest.strides}
+    if largest := max(strides - {1}, default=0):
+        fewest = min(contest.reference.windows for contest in contests if contest.reference.windows)
+        short = f"These runs are shortened to as few as one window in {largest} ({fewest:,} in the test)."
+        if (step := max(math.gcd(stride, 24) for stride in strides)) > 1:
+            short += (
+                f" A stride shares a factor with 24, so its windows start at only {24 // step} of the day's "
+                "24 hours, and errors by lead follow the time of day."
+            )
+        blocks.append(Finding(short))
     parts = [(p.name, p.first, p.last, p.hours, p.windows) for p in dataset.assessment.parts]
     return [
         *blocks,

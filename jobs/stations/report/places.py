@@ -13,13 +13,12 @@ import pandas as pd
 from campaign.report import Figure, Finding, Section, Table, Text, holm, listed, mann_whitney, panels
 from campaign_jobs.stations.network import Floats
 from campaign_jobs.stations.report.contests import (
-    MOST_DRAWN,
     Contest,
     best,
-    figure_height,
-    legend_below,
     mean,
 )
+from campaign_jobs.stations.report.drawing import MOST_DRAWN, figure_size, legend_below
+from campaign_jobs.stations.variables import UNITS
 
 if TYPE_CHECKING:
     import matplotlib.figure
@@ -46,7 +45,7 @@ def section(contests: Sequence[Contest]) -> Section:
             "station-map",
             "Test MAE by station of the model with the lowest mean MAE. A cross is a station with no score.",
             lambda figure: _draw_map(figure, contests[:MOST_DRAWN]),
-            figure_height(len(contests), 2.3),
+            *figure_size(len(contests), 2.6),
         ),
         Table(
             "station-errors",
@@ -76,10 +75,11 @@ def _draw_map(figure: matplotlib.figure.Figure, contests: Sequence[Contest]) -> 
                 axes.plot([], [], marker, color="0.5", markersize=5, label=kind)
         axes.plot(*places[np.isnan(errors)].T, "x", color="0.5", markersize=4)
         axes.set_aspect(1 / max(0.1, math.cos(math.radians(places[:, 1].mean()))), adjustable="datalim")
-        axes.set(title=leader, xlabel="longitude (°)")
+        axes.set(title=contest.title, xlabel="longitude (°)")
         axes.margins(0.08)
         axes.locator_params(nbins=4)
-        bar = figure.colorbar(dots, ax=axes, location="top", label=contest.heading, aspect=16)
+        unit = UNITS[contest.target]
+        bar = figure.colorbar(dots, ax=axes, location="bottom", label=f"MAE of {leader} ({unit})", aspect=25)
         bar.ax.locator_params(nbins=3)
     figure.axes[0].set_ylabel("latitude (°)")
     legend_below(figure)

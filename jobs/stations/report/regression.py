@@ -13,17 +13,14 @@ from campaign.report import Figure, Finding, Section, Table, Text, listed, numbe
 from campaign_jobs.metrics import ratio
 from campaign_jobs.stations.regression import valid_horizon
 from campaign_jobs.stations.report.contests import (
-    BASELINE_LINES,
-    MOST_DRAWN,
     Contest,
     best,
     bold_best,
-    figure_height,
-    legend_below,
     mean,
     pairs_table,
     words,
 )
+from campaign_jobs.stations.report.drawing import MOST_DRAWN, draw_baseline, figure_size, legend_below
 from campaign_jobs.stations.variables import HOURS_OUT, LEADS, UNITS
 
 if TYPE_CHECKING:
@@ -54,9 +51,11 @@ def _verdict(contest: Contest) -> str:
     models = contest.means(lambda errors: errors.mae)
     rival, leader = best(baselines)[0], best(models)[0]
     beating = sum(value < baselines[rival] for value in models.values())
+    unit = UNITS[contest.target]
     return (
-        f"on {contest.title}, {beating} of {len(models)} ({leader} {number(models[leader], 3)} against "
-        f"{rival} {number(baselines[rival], 3)} {UNITS[contest.target]})"
+        f"For {contest.title}, the best baseline is {rival} (MAE {number(baselines[rival], 3)} {unit}). "
+        + (f"It is beaten by {beating} of {len(models)} models; " if beating else "No model beats it; ")
+        + f"{leader} has {number(models[leader], 3)}."
     )
 
 
@@ -74,9 +73,7 @@ def _baselines(contests: Sequence[Contest]) -> list[Finding | Text | Table]:
     columns = ["target", "forecaster", "seeds", "MAE", "RMSE", "gain on persistence", "MAE ÷ range"]
     frame = pd.DataFrame(rows, columns=columns).astype({"seeds": "Int64"})
     return [
-        Finding(
-            f"Models with a lower mean MAE than the best baseline: {'; '.join(map(_verdict, contests[:4]))}."
-        ),
+        *(Finding(_verdict(contest)) for contest in contests[:4]),
         Text(
             "Persistence repeats the last input hour. Seasonal naive repeats the last 24 hours, and so sees "
             "further back than the models do. The training mean is the station's, and the calendar mean is "
@@ -99,8 +96,8 @@ def _draw_leads(figure: matplotlib.figure.Figure, contests: Sequence[Contest]) -
         for entry in contest.entries[:MOST_DRAWN]:
             curve = mean(errors.mae_at for errors in entry.errors)
             axes.plot(HOURS, curve, color=entry.colour, label=entry.name, zorder=3)
-        for (name, errors), dashes in zip(contest.reference.baselines.items(), BASELINE_LINES, strict=True):
-            axes.plot(HOURS, errors.mae_at, color="0.45", linestyle=dashes, linewidth=0.9, label=words(name))
+        for name, errors in contest.reference.baselines.items():
+            draw_baseline(axes, HOURS, errors.mae_at, name)
         axes.set(title=contest.heading, xlabel="lead (h)", xticks=range(0, 49, 12), ylim=(0, None))
     figure.axes[0].set_ylabel("MAE at the lead")
     legend_below(figure)
@@ -135,7 +132,7 @@ def _leads(contests: Sequence[Contest]) -> list[Figure | Table]:
             "error-by-lead",
             "Test MAE at each lead: the models as means over seeds, and the baselines in grey.",
             lambda figure: _draw_leads(figure, contests[:MOST_DRAWN]),
-            figure_height(len(contests), 2.3),
+            *figure_size(len(contests), 2.3),
         ),
         table("at", folded=len(contests) > 1),
         table("up to", folded=True),
@@ -161,7 +158,7 @@ def _extremes(contests: Sequence[Contest]) -> list[Finding | Text | Table]:
             blank.append(contest.title)
         else:
             span = dict.fromkeys(f"{value:.1f}" for value in (min(models), max(models)))
-            phrases.append(f"{' to '.join(span)} on {contest.title}")
+            phrases.append(f"{' to '.join(span)} for {contest.title}")
     scores = ["extreme MAE", "other MAE", "extreme ÷ other", "bias on extremes", "peak error"]
     frame = pd.DataFrame(rows, columns=["target", "forecaster", *scores])
     blocks: list[Finding | Text | Table] = [
@@ -180,9 +177,7 @@ def _extremes(contests: Sequence[Contest]) -> list[Finding | Text | Table]:
         ),
     ]
     if phrases:
-        blocks.append(
-            Finding(f"The models' error on extreme hours is, as a multiple of the rest, {listed(phrases)}.")
-        )
+        blocks.append(Finding(f"Extreme hours multiply the models' error by {listed(phrases)}."))
     if blank:
         blocks.append(
             Text(f"Blank for {listed(blank)}: the test windows hold no extreme hour, or nothing else.")
