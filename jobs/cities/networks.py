@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 
 import numpy as np
 import torch
@@ -22,7 +22,7 @@ def build(name: str, inputs: int = 10, window: int = 14, hidden: int = 94, units
     def ensemble() -> nn.Module:
         return Ensemble(makers[member]() for member in ("lstm", "gru", "bilstm", "bigru"))
 
-    makers = {
+    makers: dict[str, Callable[[], nn.Module]] = {
         "lstm": lambda: Recurrent("lstm", inputs, hidden=hidden),
         "gru": lambda: Recurrent("gru", inputs, hidden=hidden),
         "bilstm": lambda: Bidirectional("lstm", inputs, hidden=hidden),
@@ -56,7 +56,7 @@ def fit_network(
         torch.tensor(values, dtype=torch.float32, device=trainer.device)
         for values in (inputs, samples.scaled[days, column, None])
     )
-    train, val, test = torch.arange(len(days)).split([len(part) for part in parts])
+    train, val, test = torch.split(torch.arange(len(days)), [len(part) for part in parts])
 
     def loss(rows: Tensor) -> Tensor:
         return nn.functional.mse_loss(model(x.index_select(0, rows)), y.index_select(0, rows))

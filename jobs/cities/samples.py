@@ -32,7 +32,7 @@ class Samples:
 
     def windows(self, days: Days) -> Floats:
         """The scaled values of the days before each of `days`: [samples, window, columns]."""
-        return self.scaled[days[:, None] + np.arange(-self.window, 0)]
+        return self.scaled.take(days[:, None] + np.arange(-self.window, 0), axis=0)
 
 
 def _days(daily: Daily, window: int, part: str, start: int, stop: int) -> Days:

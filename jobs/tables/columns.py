@@ -21,7 +21,9 @@ Limits = tuple[float, float]
 
 ANYTHING = (-math.inf, math.inf)
 # Words and signs that stand for a missing value, in lower case.
-MISSING = r"^([-*=.?/–—]*|m|n\.?/?[ad]\.?|#n/a|<na>|nan|null|none|nil|missing|no data|\\n)$"
+MISSING = (
+    r"^([-*=.?/–—]*|m|n\.?/?[ad]\.?|#(n/a|value!|div/0!|num!)|<na>|nan|null|none|nil|missing|no data|\\n)$"
+)
 # Numbers that do so too, where the quantity cannot take them.
 NINES = [
     float(f"{sign}{'9' * whole}.{'9' * part}") for sign in "+-" for whole in range(2, 7) for part in range(3)
@@ -128,7 +130,7 @@ class Column:
     ) -> Floats:
         """See `parse_numbers`. `missing` are further codes, be they words or numbers."""
         words = {**(words or {}), **{code.strip().lower(): math.nan for code in missing}}
-        codes = parse_numbers(pa.array(missing, pa.string()))[0] if missing else []
+        codes = parse_numbers(pa.array(missing, pa.string()))[0] if missing else np.empty(0)
         numbers, first = np.empty(len(self.rows)), 0
         for chunk in self.cells.chunks:
             values, unreadable = parse_numbers(chunk.dictionary, limits, words)
@@ -168,4 +170,6 @@ class Table(dict[str, Column]):
             filled += column.matches("(?s).+")
             repeats += column.matches("(?i)" + re.escape(column.name.strip(_PADDING)))
         summary = next(iter(self.values())).matches(f"(?i)#( .*)?|({TOTALS}):?")
+        if summary.any() and (dates := self.get("time") or self.get("year")):
+            summary &= ~dates.matches(r"[^#]*\d.*")  # a station may be called SUM
         return self.keeping((filled > 1) & (repeats < len(columns)) & ~summary)

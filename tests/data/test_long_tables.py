@@ -127,6 +127,8 @@ REFUSED = {
     "row 2: humidity .* looks like fraction": text(CLEAN.assign(humidity=CLEAN["humidity"] / 100)),
     "row 1: 'furlongs' is not a known unit": text().replace("wind_speed", "wind_speed (furlongs)"),
     "row 1: temperature and Temp could each be": text(CLEAN.assign(Temp=1)),
+    "row 1: the dates have no time of day": text(CLEAN[::24], date_format="%Y-%m-%d"),
+    r"row 1: 'time \(CET\)' is not in UTC": text().replace("time", "time (CET)"),
     "row 1: no column for the time among.*--column time=NAME": text().replace("time", "quando"),
 }
 
@@ -168,6 +170,29 @@ def test_options_settle_what_the_file_does_not(imports, out):
     options = "--column time=größe --column temperature=T1 --unit temperature=kelvin --timezone -03:00"
     imports(content, *options.split(), "--date-order", "dmy", "--missing", "-77", "--encoding", "cp1252")
     assert_holds(out, CLEAN)
+
+
+def test_a_unit_in_a_heading_holds_unless_its_values_belie_it(imports, out, tmp_path):
+    hot = CLEAN.assign(temperature=CLEAN["temperature"] * 1.8 + 32)
+    (tmp_path / "true.csv").write_text(text(CLEAN[:48]).replace("temperature", "temperature (C)"))
+    (tmp_path / "false.csv").write_text(text(hot[48:80]).replace("temperature", "temperature (C)"))
+    said = imports(text(hot[80:]), *tmp_path.iterdir(), "--unit", "temperature=F")
+    assert "was not applied to tables whose heading states C" in said
+    assert_holds(out, CLEAN)
+
+
+def test_a_code_can_be_missing_for_one_variable(imports, out):
+    content = text(CLEAN.assign(pressure=0))
+    with pytest.raises(InputError, match="--missing pressure=0"):
+        imports(content)
+    imports(content, "--missing", "pressure=0")
+    assert_holds(out, CLEAN.drop(columns="pressure"))
+
+
+def test_names_that_resemble_other_things(imports, out):
+    frame = weather(["SUM", "NA", "Zoë", "007"]).iloc[:, [1, 0, *range(2, 10)]]
+    imports(text(frame).replace("Zoë", "Zoe\u0308", 1).replace("007,", "7,", 5))
+    assert_holds(out, frame)
 
 
 def test_a_named_column_must_exist(imports):
@@ -278,7 +303,7 @@ def test_another_data_set_is_replaced_only_on_request(imports, out):
 
 def test_a_record_beyond_the_limit_is_refused(imports):
     frame = weather([f"S{number}" for number in range(60)], hours=1)
-    frame.loc[0, "time"] = pd.Timestamp("1820-01-01")
-    with pytest.raises(InputError, match=r"1820-01-01 00:00 \(.*row 2\).*over the limit"):
+    frame.loc[0, "time"] = pd.Timestamp("1820-01-01 01:00")
+    with pytest.raises(InputError, match=r"1820-01-01 01:00 \(.*row 2\).*over the limit"):
         imports(text(frame))
     assert "59 stations" in imports(text(frame), "--years", "2020")

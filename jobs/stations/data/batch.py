@@ -1,4 +1,4 @@
-"""What a reader hands on: one sheet's observations, as the file has them."""
+"""What a reader hands on: one sheet's observations."""
 
 from __future__ import annotations
 
@@ -46,8 +46,7 @@ class Batch:
     offsets: NDArray[np.int16] | int  # from UTC
     places: list[Place]
     stations: NDArray[Any]  # each row's place
-    values: dict[str, Floats]  # by variable; NaN is missing
-    units: dict[str, str] = field(default_factory=dict)  # where they are not the data set's
+    values: dict[str, Floats]  # by variable, in the data set's units; NaN is missing
     credit: str = ""  # of a publisher, whose units are beyond doubt
     notes: list[str] = field(default_factory=list)
     columns: set[str] = field(default_factory=set)  # the roles that --column filled
@@ -100,7 +99,7 @@ def read_places(table: Table) -> tuple[list[Place], NDArray[np.int32]]:
     columns, fields = {}, {}
     for role in roles:
         texts, codes = table[role].distinct
-        fields[role] = [" ".join(texts[code].split()) for code in codes[firsts]]
+        fields[role] = [_tidy(texts[code]) for code in codes[firsts]]
         columns[role] = Column.of(table[role].sheet, table[role].name, fields[role], table.rows[firsts])
     numbers = {role: _coordinates(columns[role], role) for role in RANGES if role in table}
     places = []
@@ -116,6 +115,11 @@ def read_places(table: Table) -> tuple[list[Place], NDArray[np.int32]]:
         id = re.sub(r"^(\d+)\.0$", r"\1", id)  # a whole number that passed through a float
         places.append(Place(id or name, name, latitude, longitude, elevation, by_name=not id))
     return places, which
+
+
+def _tidy(text: str) -> str:
+    """One spelling of what looks the same: single spaces, composed accents, no control characters."""
+    return " ".join(re.sub(r"[\x00-\x1f\x7f\u200b]", " ", unicodedata.normalize("NFC", text)).split())
 
 
 def _renumbered(keys: NDArray[np.int64]) -> NDArray[np.int32]:

@@ -1,4 +1,4 @@
-"""What every batch goes through: times to UTC, values to the data set's units, and their checks."""
+"""What every batch goes through: times to UTC, and the checks of its values."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from campaign import InputError
 from campaign_jobs.stations.data.batch import Batch, Place
 from campaign_jobs.stations.data.options import Options
-from campaign_jobs.stations.data.units import LIMITS, converted, doubt, doubt_message
+from campaign_jobs.stations.data.units import LIMITS, doubt, doubt_message
 from campaign_jobs.stations.variables import UNITS
 from campaign_jobs.tables.columns import Floats
 from campaign_jobs.tables.times import NO_OFFSET, Minutes, stamp
@@ -77,10 +77,7 @@ def pieces(batch: Batch, options: Options, notes: Notes) -> Iterator[Piece]:
             rows = rows[kept]
             piece = Piece(batch.sheet, place, bool(batch.credit), batch.rows[rows], times[kept], {})
             for name, values in batch.values.items():
-                series = (
-                    converted(values[rows], name, batch.units[name]) if name in batch.units else values[rows]
-                )
-                piece.values[name] = _possible(series, name, piece, options, notes)
+                piece.values[name] = _possible(values[rows], name, piece, options, notes)
             yield piece
 
 

@@ -116,7 +116,9 @@ def data() -> None:
 )
 @click.option("--timezone", callback=_zone, metavar="ZONE", help="Of times that state none.  [default: UTC]")
 @click.option("--date-order", type=click.Choice(["dmy", "mdy", "ymd"]), help="For dates such as 01/02/2024.")
-@click.option("--missing", multiple=True, metavar="CODE", help="A further code for a missing value.")
+@click.option(
+    "--missing", multiple=True, metavar="CODE", help="A code for no value, as in -77 or pressure=0."
+)
 @click.option("--encoding", callback=_encoding, help="Of text files.  [default: UTF-8; Latin-1 for INMET]")
 @click.option("--years", callback=_years, metavar="FIRST..LAST", help="Keep only these years.")
 @click.option(

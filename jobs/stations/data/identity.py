@@ -38,7 +38,7 @@ def _by_name(places: Iterable[Place]) -> dict[str, dict[str, Place]]:
 
 def _listed(tables: list[list[Place]], used: set[str]) -> dict[str, Place]:
     """The rows of the station tables by id. A later table overrides an earlier one."""
-    listed = {}
+    listed: dict[str, Place] = {}
     for table in tables:
         own: dict[str, Place] = {}
         for place in filter(_located, table):

@@ -36,6 +36,10 @@ DETAILS = {
 }
 
 
+def _label(role: str) -> str:
+    return rf"[^a-z]*({DETAILS[role]})"
+
+
 def _header(sheet: Sheet) -> tuple[Row, dict[str, int]] | None:
     for row in sheet.head:
         cells = [cell.lower().replace("_", " ") for cell in row[1]]
@@ -51,6 +55,10 @@ def _header(sheet: Sheet) -> tuple[Row, dict[str, int]] | None:
 def read(sheet: Sheet, options: Options) -> list[Batch] | None:
     if not (found := _header(sheet)):
         return None
+    if not any(
+        re.match(_label("id"), cell.lower()) for _, cells in sheet.head[: found[0][0] - 1] for cell in cells
+    ):
+        return None  # someone's own table in Portuguese
     if isinstance(sheet, TextSheet):
         sheet = TextSheet(sheet.source, sheet.separator, options.encoding or ENCODING)
     table = sheet.table(*found)
@@ -65,8 +73,8 @@ def _place(sheet: Sheet, header: int) -> Place:
     details = {}
     for number, cells in sheet.head[: header - 1]:
         label, _, value = ",".join(filter(None, cells)).partition(":")
-        for role, pattern in DETAILS.items():
-            if re.match(rf"[^a-z]*({pattern})", label.lower()):
+        for role in DETAILS:
+            if re.match(_label(role), label.lower()):
                 details[role] = (value.removeprefix(",").strip(), number)
     if not details.get("id", ("", 0))[0]:
         raise InputError(f"{sheet.name}: no line 'CODIGO (WMO):' above the header names the INMET station.")

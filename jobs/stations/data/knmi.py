@@ -43,7 +43,9 @@ def read(sheet: Sheet, options: Options) -> list[Batch] | None:
 
     table = sheet.table(header, wanted)
     values = {
-        name: table[name].numbers(missing=("-9999", *options.missing)) for name in VARIABLES if name in table
+        name: table[name].numbers(missing=("-9999", *options.missing_in(name)))
+        for name in VARIABLES
+        if name in table
     }
     if "precipitation" in values:
         values["precipitation"][values["precipitation"] == -1] = 0  # under 0.05 mm
@@ -53,6 +55,6 @@ def read(sheet: Sheet, options: Options) -> list[Batch] | None:
 
     known = listed | KNMI_STATIONS
     places, stations = read_places(table)
-    places = [Place(p.id, *known[p.id], extra=coast(p.id)) if p.id in known else p for p in places]
+    places = [Place(p.id, *known[p.id], coast(p.id)) if p.id in known else p for p in places]
     times = read_times(table, options.date_order)[0]
     return [Batch(sheet.name, "KNMI", table.rows, times, 0, places, stations, values, credit=CREDIT)]

@@ -6,19 +6,21 @@ import re
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from campaign import InputError
 from campaign_jobs.stations.data.batch import RANGES, Batch, Place, read_places, squeezed
 from campaign_jobs.stations.data.headings import Headings, read_headings
 from campaign_jobs.stations.data.options import Options
-from campaign_jobs.stations.data.units import SCALES, named_unit, own_unit, read_values
+from campaign_jobs.stations.data.units import SCALES, named_unit, read_stated
 from campaign_jobs.stations.variables import VARIABLES
-from campaign_jobs.tables.columns import Column
+from campaign_jobs.tables.columns import Column, Table
 from campaign_jobs.tables.sheets import Row, Sheet
-from campaign_jobs.tables.times import NO_OFFSET, read_times
+from campaign_jobs.tables.times import DAY, NO_OFFSET, Minutes, read_times
 
 EXTRA = ("coastal", "coast_km")
 _ZONES = {"utc": 0, "gmt": 0, "z": 0, "sast": 120}
+_OTHER_ZONE = r"local(time)?|[a-z]{1,3}t|(utc|gmt)\d+"
 
 
 def _lacking(headings: Headings, options: Options) -> list[str]:
@@ -72,13 +74,11 @@ def read_below(sheet: Sheet, header: Row, options: Options) -> Batch:
     places, stations = read_places(table)
     if "station" in table and squeezed(table["station"].name) in ("compno", "station", "site"):
         places = [replace(place, by_name=True) for place in places]  # not the number that other files use
-    times, offsets = read_times(table, options.date_order)
-    for role in ("time", "hour"):
-        if (zone := _ZONES.get(squeezed(headings.remarks.get(role, "")))) is not None:
-            offsets[offsets == NO_OFFSET] = zone
-    values = {name: read_values(table[name], name, options, unit) for name, unit in units.items()}
+    times, offsets = _times(table, headings, options, where)
 
-    batch = Batch(sheet.name, "long table", table.rows, times, offsets, places, stations, values, units)
+    batch = Batch(sheet.name, "long table", table.rows, times, offsets, places, stations, {})
+    for name, unit in units.items():
+        batch.values[name] = read_stated(table[name], name, unit, options, batch.notes)
     if unread := [name for at, name in enumerate(header[1]) if name and at not in headings.places.values()]:
         batch.notes.append(f"Columns not read: {', '.join(unread)}. --column gives one a role.")
     batch.columns = {
@@ -89,6 +89,22 @@ def read_below(sheet: Sheet, header: Row, options: Options) -> Batch:
     return batch
 
 
+def _times(
+    table: Table, headings: Headings, options: Options, where: str
+) -> tuple[Minutes, NDArray[np.int16]]:
+    times, offsets = read_times(table, options.date_order)
+    dates_alone = "hour" not in table and not ("time" in table and table["time"].matches(".*:.*").any())
+    if dates_alone and not (times % DAY).any() and len(np.unique(times)) > 1:
+        raise InputError(f"{where}: the dates have no time of day. Is it hourly? Give --column hour=NAME.")
+    for role in ("time", "hour"):
+        zone = squeezed(headings.remarks.get(role, ""))
+        if zone in _ZONES:
+            offsets[offsets == NO_OFFSET] = _ZONES[zone]
+        elif re.fullmatch(_OTHER_ZONE, zone) and not options.timezone and (offsets == NO_OFFSET).any():
+            raise InputError(f"{where}: '{table[role].name}' is not in UTC. Give its zone with --timezone.")
+    return times, offsets
+
+
 def _unit_row(cells: list[str], headings: Headings) -> dict[str, str]:
     """The units in a second line of headings, or nothing if the row is data."""
     found = {name: cells[place] for name, place in headings.places.items() if place < len(cells)}
@@ -96,14 +112,14 @@ def _unit_row(cells: list[str], headings: Headings) -> dict[str, str]:
     return {} if _dated(cells, headings) or any(re.match(r"-?\d", unit) for unit in units.values()) else units
 
 
-def _unit(variable: str, stated: str, options: Options, where: str) -> str:
+def _unit(variable: str, stated: str, options: Options, where: str) -> str | None:
     unit = named_unit(variable, stated) if stated else None
     if stated and not unit and variable not in options.units:
         raise InputError(
             f"{where}: '{stated}' is not a known unit of {variable}. "
             f"Give --unit {variable}=UNIT ({', '.join(SCALES[variable])})."
         )
-    return options.units.get(variable) or unit or own_unit(variable)
+    return unit
 
 
 def read_station_table(sheet: Sheet, options: Options, named: bool = False) -> list[Place] | None:

@@ -22,3 +22,7 @@ class Options:
     rain: str | None = None  # "sum" or "last", for several reports in an hour
     drop_conflicts: bool = False
     first_hour: int = 0  # the hour of a SAWS block's column h01
+
+    def missing_in(self, variable: str) -> list[str]:
+        """The codes that were given for all variables, or as VARIABLE=CODE for this one."""
+        return [code.removeprefix(f"{variable}=") for code in self.missing]

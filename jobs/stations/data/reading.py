@@ -12,8 +12,8 @@ from campaign_jobs.stations.data.options import Options
 from campaign_jobs.tables.sheets import Row, Sheet, sheets
 from campaign_jobs.tables.sources import Source, sources
 
-Reader = Callable[[Sheet, Options], list[Batch] | None]  # None where the layout is not its own
 Found = Batch | Place | str  # observations, a row of a station table, or a note
+Reader = Callable[[Sheet, Options], Sequence[Found] | None]  # None where the layout is not its own
 
 READERS: tuple[Reader, ...] = (knmi.read, ghcnh.read, inmet.read, saws.read, long_table.read)
 # In a folder or an archive, a file of these kinds must be read. Any other may be a manual or a licence.
@@ -41,7 +41,7 @@ def _read_source(source: Source, options: Options, required: bool) -> Iterator[F
     problems, known = [], False
     header: Row | None = None  # a long table may go on over the following sheets, with no header
     for readings in _sheets(source, options):
-        found: Sequence[Found] | None = _read_sheet(readings, options)
+        found = _read_sheet(readings, options)
         if found is not None:
             header = long_table.find_header(readings[0], options) if readings[0].title else None
         elif header and (carried := long_table.continued(readings[0], header, options)):
@@ -55,7 +55,7 @@ def _read_source(source: Source, options: Options, required: bool) -> Iterator[F
     yield from (f"Skipped {problem}" for problem in problems)
 
 
-def _read_sheet(readings: list[Sheet], options: Options) -> list[Batch] | list[Place] | None:
+def _read_sheet(readings: list[Sheet], options: Options) -> Sequence[Found] | None:
     for sheet in readings:
         for reader in READERS:
             if (batches := reader(sheet, options)) is not None:

@@ -14,14 +14,16 @@ from campaign import InputError
 from campaign_jobs.stations.data.batch import RANGES, Batch, Place, find, one_coordinate, squeezed
 from campaign_jobs.stations.data.headings import read_headings
 from campaign_jobs.stations.data.options import Options
-from campaign_jobs.stations.data.units import named_unit, own_unit, read_values
+from campaign_jobs.stations.data.units import named_unit, read_stated
 from campaign_jobs.tables.columns import Column
 from campaign_jobs.tables.sheets import Sheet
 from campaign_jobs.tables.times import DAY, NO_OFFSET
 
+Kind = tuple[str, str | None]  # a variable, and its unit where the title states one
+
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_TITLE = re.compile(rf"(?is)hourly\s+data\s*:(.*)-\s*({'|'.join(MONTHS)})[a-z]*\s*(\d{{4}})")
-_STATION = re.compile(r"(?is)(.*?)[\s-]*climate\s+number\s*:\s*(.*?)\s*(?:lat\w*\s*:|\(|$)")
+_TITLE = re.compile(rf"(?is)hourly\s+data\s*:(.*)[-–—]\s*({'|'.join(MONTHS)})[a-z]*\s*(\d{{4}})")
+_STATION = re.compile(r"(?is)(.*?)[\s–—-]*climate\s+number\s*:\s*(.*?)\s*(?:lat\w*\s*:|\(|$)")
 _POSITION = {"latitude": "lat", "longitude": "lon", "elevation": "height"}
 _HOURS = {str(hour): f"h{hour + 1:02}" for hour in range(24)}
 
@@ -47,15 +49,19 @@ class _Block:
     days: list[tuple[int, int, list[str]]] = field(default_factory=list)  # row, day of the month, cells
 
 
-def read(sheet: Sheet, options: Options) -> list[Batch] | None:
+def read(sheet: Sheet, options: Options) -> list[Batch | str] | None:
     if not any(_TITLE.search(" ".join(cells)) for _, cells in sheet.head):
         return None
     if not any("climatenumber" in squeezed(" ".join(cells)) for _, cells in sheet.head):
         return None
     places: dict[Place, int] = {}
-    found: dict[tuple[str, str], _Days] = defaultdict(_Days)
+    found: dict[Kind, _Days] = defaultdict(_Days)
+    unread = set()
     for block in _blocks(sheet):
-        if not block.place or not block.days or not (kind := _variable(sheet, block.title, options)):
+        if not block.place or not block.days:
+            continue
+        if not (kind := _variable(sheet, block.title, options)):
+            unread.add(f"Skipped SAWS blocks of '{block.title}'. --column VARIABLE=TITLE reads them.")
             continue
         days, length = found[kind], calendar.monthrange(block.year, block.month)[1]
         start = int(np.datetime64(f"{block.year}-{block.month:02}-01").astype(np.int64))
@@ -70,7 +76,10 @@ def read(sheet: Sheet, options: Options) -> list[Batch] | None:
                 raise InputError(
                     f"{sheet.name}, row {number}: {block.year}-{block.month:02} has no day {day}."
                 )
-    return [_batch(sheet, *kind, days, list(places), options) for kind, days in found.items()] or None
+    return [
+        *(_batch(sheet, kind, days, list(places), options) for kind, days in found.items()),
+        *sorted(unread),
+    ]
 
 
 def _blocks(sheet: Sheet) -> Iterator[_Block]:
@@ -120,36 +129,24 @@ def _place(sheet: Sheet, number: int, station: re.Match[str], known: dict[tuple[
     return known[key]
 
 
-def _variable(sheet: Sheet, title: str, options: Options) -> tuple[str, str] | None:
-    """A block's variable and unit. Its title decides, or else the sheet's name."""
+def _variable(sheet: Sheet, title: str, options: Options) -> Kind | None:
+    """A block's title decides its variable, or else the sheet's name."""
     for heading in (re.sub(r"(?i)^(average|mean|hourly|surface)\s+", "", title), sheet.title):
-        headings = read_headings([heading], options.columns)
-        for name in headings.variables:
+        for name in read_headings([heading], options.columns).variables:
             stated = re.search(r"\((.*)\)", title)
-            return name, options.units.get(name) or (stated and named_unit(name, stated[1])) or own_unit(name)
+            return name, stated and named_unit(name, stated[1])
     return None
 
 
-def _batch(sheet: Sheet, name: str, unit: str, days: _Days, places: list[Place], options: Options) -> Batch:
-    rows = np.repeat(np.array(days.rows, np.int32), 24)
+def _batch(sheet: Sheet, kind: Kind, days: _Days, places: list[Place], options: Options) -> Batch:
+    name, unit = kind
+    rows, stations = (np.repeat(np.array(each, np.int32), 24) for each in (days.rows, days.stations))
+    times = np.array(days.starts, np.int64)[:, None] * DAY + 60 * (np.arange(24) + options.first_hour)
+    batch = Batch(sheet.name, "SAWS blocks", rows, times.ravel(), NO_OFFSET, places, stations, {})
     column = Column.of(sheet.name, name, days.cells, rows)
-    values = read_values(column, name, options, unit)
+    batch.values[name] = read_stated(column, name, unit, options, batch.notes)
     if name == "precipitation":
-        values[column.matches("")] = 0  # a dry hour is left blank
-    times = (
-        np.array(days.starts, np.int64)[:, None] * DAY + 60 * (np.arange(24) + options.first_hour)
-    ).ravel()
-    stations = np.repeat(np.array(days.stations, np.int32), 24)
-    note = f"SAWS's column h01 was read as 0{options.first_hour}:00. --h01 changes that."
-    return Batch(
-        sheet.name,
-        "SAWS blocks",
-        rows,
-        times,
-        NO_OFFSET,
-        places,
-        stations,
-        {name: values},
-        {name: unit},
-        notes=[note],
-    )
+        batch.values[name][column.matches("")] = 0  # a dry hour is left blank
+    batch.columns = {name}
+    batch.notes.append(f"SAWS's column h01 was read as 0{options.first_hour}:00. --h01 changes that.")
+    return batch

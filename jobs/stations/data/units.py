@@ -77,7 +77,21 @@ def read_values(column: Column, variable: str, options: Options, unit: str | Non
     factor, offset = SCALES[variable][unit or own_unit(variable)]
     low, high = ((limit - offset) / factor for limit in LIMITS[variable])
     remedy = "If it stands for a missing value, name it with --missing."
-    return column.numbers((low, high), _WORDS.get(variable), options.missing, remedy)
+    return column.numbers((low, high), _WORDS.get(variable), options.missing_in(variable), remedy)
+
+
+def read_stated(
+    column: Column, variable: str, stated: str | None, options: Options, notes: list[str]
+) -> Floats:
+    """The values in the data set's unit. A unit that the file states holds, unless its values belie it."""
+    given = options.units.get(variable)
+    unit = stated or given or own_unit(variable)
+    values = converted(read_values(column, variable, options, unit), variable, unit)
+    if given and given != unit:
+        if doubt(values, variable):
+            return converted(read_values(column, variable, options, given), variable, given)
+        notes.append(f"--unit {variable}={given} was not applied to tables whose heading states {unit}.")
+    return values
 
 
 def doubt(values: Floats, variable: str) -> tuple[int, str] | None:
@@ -120,5 +134,5 @@ def doubt_message(variable: str, value: float, station: str, likely: str) -> str
         return f"{seen} looks like {shown}, not {UNITS[variable]}. Give --unit {variable}={likely}. {keep}."
     return (
         f"{seen} is one of many that are impossible in {UNITS[variable]}. Give --unit {variable}=UNIT "
-        f"({', '.join(SCALES[variable])}), or --missing={value:g} if it is a code. {keep}."
+        f"({', '.join(SCALES[variable])}), or --missing {variable}={value:g} if it is a code. {keep}."
     )
