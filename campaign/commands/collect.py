@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import gc
+import os
 import shutil
 import sys
 import textwrap
 
 import click
 
-MOST_FINDINGS = 8  # for each group; the report has all
+MOST_FINDINGS = 16  # for each group; the report has all
 
 
 @click.command("collect")
@@ -24,6 +26,10 @@ def command(name: str | None) -> None:
       campaign collect
       campaign collect full
     """
+    # The matrices are small, and a login node's many cores are not ours to fill.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    # The libraries load many objects that never die, and by default each search for garbage visits them.
+    gc.set_threshold(100_000)
     from campaign.report.build import write
     from campaign.results import read
 
@@ -38,8 +44,8 @@ def command(name: str | None) -> None:
         )
 
     say(f"{page.title}. {page.subtitle}")
-    if page.note:
-        say(page.note, "Note: ")
+    for warning in page.warnings:
+        say(warning, "Note: ")
     for group, findings in page.findings.items():
         click.secho(f"\n{group}" if group else "", bold=True)
         if page.notes.get(group):

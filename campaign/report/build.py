@@ -124,8 +124,11 @@ def write(results: Results, hooks: Mapping[str, Hook] | None = None) -> Page:
     }
     _store(folder, {name: encoded(csv_text(frame)) for name, frame in frames.items()})
 
+    warnings = [line(results.note)] if results.note.strip() else []
+    if any(run.state in (State.PENDING, State.RUNNING) for run in results.runs):
+        warnings.append("The campaign is unfinished, so these findings may change.")
     notes = {name: line(group.note) for name, group in results.groups.items()}
-    page = Page(f"Campaign {line(results.name)}", _subtitle(results), line(results.note), notes, problems=[])
+    page = Page(f"Campaign {line(results.name)}", _subtitle(results), warnings, notes, problems=[])
     for section in _sections(
         results, analyses, installed(results) if hooks is None else hooks, page.problems
     ):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -61,12 +61,15 @@ def cells(results: Results, group: str) -> list[Cell]:
     grid = results.groups[group].grid
     places = {axis: {label(value): place for place, value in enumerate(grid[axis])} for axis in grid}
     found: dict[tuple[int, ...], Cell] = {}
+    seen: Counter[object] = Counter()
     for run in results.runs:
         if run.group == group:
             point = {axis: run.params.get(axis) for axis in grid}
             # A task may have resolved a value to one that the grid spells otherwise.
             key = tuple(places[axis].setdefault(label(point[axis]), len(places[axis])) for axis in grid)
-            found.setdefault(key, Cell(point)).runs.append(run)
+            # It may even have dropped an axis. Two cells then look alike, but must not be pooled.
+            seen[key, run.seed] += 1
+            found.setdefault((*key, seen[key, run.seed]), Cell(point)).runs.append(run)
     return [found[key] for key in sorted(found)]
 
 

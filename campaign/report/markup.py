@@ -161,6 +161,11 @@ def latex_table(name: str, caption: str, shown: Grid) -> str:
     rows = [
         [rf"\textbf{{{latex(text)}}}" if bold else latex(text) for text, bold in row] for row in shown.rows
     ]
+    # Long remarks wrap, or the whole table would shrink to fit them.
+    aligned = [
+        "r" if right else "p{5cm}" if any(len(row[at][0]) > 40 for row in shown.rows) else "l"
+        for at, right in enumerate(shown.numeric)
+    ]
     return "\n".join(
         [
             r"% Needs \usepackage{booktabs,graphicx}.",
@@ -169,7 +174,7 @@ def latex_table(name: str, caption: str, shown: Grid) -> str:
             rf"\caption{{{latex(f'{caption} {shown.cut}')}}}",
             rf"\label{{tab:{name}}}",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-            rf"\begin{{tabular}}{{{''.join('r' if right else 'l' for right in shown.numeric) or 'l'}}}",
+            rf"\begin{{tabular}}{{{''.join(aligned) or 'l'}}}",
             r"\toprule",
             " & ".join(map(latex, shown.headings)) + r" \\",
             r"\midrule",

@@ -53,7 +53,7 @@ class Item:
 class Page:
     title: str
     subtitle: str
-    note: str
+    warnings: list[str]  # shown before everything else
     notes: Mapping[str, str]  # by group
     problems: list[Problem]
     items: list[Item] = field(default_factory=list)
@@ -129,8 +129,8 @@ class Page:
     def markdown(self) -> str:
         text = markup.markdown
         parts = [f"# {text(self.title)}", text(self.subtitle)]
-        warnings = [self.note, *(problem.message for problem in self.problems)]
-        parts += [f"> **{text(warning)}**" for warning in warnings if warning]
+        warnings = [*self.warnings, *(problem.message for problem in self.problems)]
+        parts += [f"> **{text(warning)}**" for warning in warnings]
         parts.append("## Findings")
         for group, findings in self.findings.items():
             parts += [f"### {text(group)}"] if group else []

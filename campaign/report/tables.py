@@ -29,6 +29,11 @@ FAILURES = [
     "node",
     "seconds",
 ]
+KINDS: dict[Cause | None, str] = {
+    Cause.DIVERGED: "diverged",
+    Cause.ERROR: "crash",
+    Cause.OUT_OF_MEMORY: "limit",
+}
 
 
 def runs_table(results: Results, analyses: Sequence[Analysis] | None = None) -> pd.DataFrame:
@@ -87,14 +92,9 @@ def comparisons_table(analyses: Sequence[Analysis]) -> pd.DataFrame:
 
 def kind(attempt: Attempt) -> str:
     """Whose fault a failed attempt was."""
-    if attempt.cause is Cause.DIVERGED:
-        return "diverged"
-    if (
-        attempt.cause in (Cause.NODE_FAILURE, Cause.PREEMPTED, Cause.LOST)
-        or attempt.outcome is Outcome.INTERRUPTED
-    ):
-        return "cluster"
-    return "limit" if attempt.cause in (Cause.TIMEOUT, Cause.OUT_OF_MEMORY) else "crash"
+    if attempt.cause is Cause.TIMEOUT and attempt.outcome is not Outcome.INTERRUPTED:
+        return "limit"  # its own limit, not that of the job that it happened to be in
+    return KINDS.get(attempt.cause, "cluster")
 
 
 def failures_table(results: Results, analyses: Sequence[Analysis]) -> pd.DataFrame:

@@ -3,6 +3,7 @@ import html
 import io
 import shutil
 import subprocess
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pandas as pd
@@ -132,3 +133,13 @@ def test_a_failing_part_costs_nothing_else(tmp_path, collect):
     text = report.text("report.md")
     assert "Still here." in text and "My section" in text and "## Methods" in text
     assert text.index("hook 'broken' could not be made: KeyError: 'gone'") < text.index("## Findings")
+
+
+def test_the_manuals_example_works(tmp_path, collect):
+    manual = (Path(__file__).parents[2] / "docs/report.md").read_text(encoding="utf-8")
+    example = {}
+    exec(manual.split("```python")[1].split("```")[0], example)
+    group = Group("g", "mylab.train:train", {"model": ["wide", "deep"]}, compare="model")
+    results = add(empty(tmp_path), group, [1, 2], lambda seed, model: {"epochs": 10.0 * seed})
+    report = collect(results, {"mylab": example["sections"]}, figures=True)
+    assert "trains for 15.00 epochs" in report.findings and "deep" in report.text("figures/g-epochs.svg")

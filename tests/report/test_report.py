@@ -94,7 +94,7 @@ def test_a_missing_seed_is_named_and_nothing_stands_in(tmp_path, collect):
     assert single["reason"] == "one seed shows no spread; seed 1 reported nan; seeds 2, 3 pending"
     pair = report.row("comparisons.csv", a="aa", b="cc")
     assert (pair["separates"], pair["p_value"], pair["reason"]) == ("", "", "a side has one seed")
-    assert "unfinished" in report.findings and "seed 3 failed (timeout)" in report.findings
+    assert "unfinished" in report.page.warnings[0] and "seed 3 failed (timeout)" in report.findings
 
 
 def test_ties_and_one_seed_crown_nobody(tmp_path, collect):
@@ -142,7 +142,7 @@ def test_failures_are_sorted_by_whose_fault_they_were(tmp_path, collect):
         results, runs[0], "error", "IndexError: 17 is out of range", "first\nIndexError: 17\n", recovered=True
     )
     fail(results, runs[1], "error", "IndexError: 4 is out of range", "\x1b[31mred\x1b[0m\nIndexError: 4\n")
-    fail(results, runs[2], "error", "exit status 1", "no such shard\n\n")
+    fail(results, runs[2], "error", "exit status 1", "no such shard\n\n", outcome=Outcome.INTERRUPTED)
     fail(results, runs[3], "node_failure", outcome=Outcome.INTERRUPTED, recovered=True)
     fail(results, runs[4], "out_of_memory")
     fail(results, runs[5], "diverged", outcome=Outcome.FINAL)
@@ -184,6 +184,16 @@ def test_cost_counts_shares_of_cards_failures_and_the_queue(tmp_path, collect):
     cost = report.row("tables/cost-by-cell.csv")
     assert (cost["GPU-hours"], cost["GPU-hours lost"], cost["run hours"]) == ("1.25", "0.25", "2.5")
     assert "(20%). 2 jobs waited 3.0 h in the queue" in report.findings
+
+
+@pytest.mark.parametrize("checkpoint, lost", [("new", "0.0"), ("", "0.5")])
+def test_an_interruption_costs_nothing_if_the_run_resumed(tmp_path, collect, checkpoint, lost):
+    results = of_values(tmp_path, {"aa": [1]})
+    fail(results, results.runs[0], "timeout", recovered=True, outcome=Outcome.INTERRUPTED).advanced = True
+    results.runs[0].attempts[1].checkpoint = checkpoint
+    report = collect(results)
+    assert report.row("tables/cost-by-cell.csv")["run hours lost"] == lost
+    assert report.row("failures.csv")["kind"] == "cluster"
 
 
 @pytest.mark.parametrize("compared", [None, "lr"])
@@ -228,6 +238,13 @@ def test_the_users_names_and_values_survive_beside_ours(tmp_path, collect):
     pairs = report.rows("comparisons.csv", a="[1, 2]", b='{"a": 1}', **{"param.a": ""})
     assert [row["mean"] for row in pairs] == ["1", "1.5", "True"]
     assert len(report.rows("cells.csv", mean="-7.5", **{"param.mean": "1.5"})) == 2
+
+
+def test_cells_that_look_alike_are_not_pooled(tmp_path, collect):
+    results = of_values(tmp_path, {"aa": [1, 2], "bb": [5, 6]})
+    for run in results.runs:
+        run.params = {"resolved": run.params["model"]}
+    assert [row["mean"] for row in collect(results).rows("cells.csv")] == ["1.5", "5.5"]
 
 
 def test_with_many_values_only_the_leader_is_paired_but_holm_counts_every_pair(tmp_path, collect):

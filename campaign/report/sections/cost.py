@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import zip_longest
 
 import pandas as pd
 
-from campaign.records import RunRecord, State
+from campaign.records import Attempt, Outcome, RunRecord, State
 from campaign.report.analysis import Analysis
 from campaign.report.document import Block, Finding, Section, Table, Text
 from campaign.report.words import count, duration, number, percent
@@ -25,10 +26,20 @@ COLUMNS = [
 ]
 
 
+def _lost(run: RunRecord) -> Iterator[Attempt]:
+    """The attempts whose time bought nothing. One that was interrupted and then resumed is not among them."""
+    for attempt, following in zip_longest(run.attempts, run.attempts[1:]):
+        saved = attempt.outcome is Outcome.INTERRUPTED and attempt.advanced and run.state is not State.FAILED
+        if saved and following:
+            saved = following.code == attempt.code and following.checkpoint != attempt.checkpoint
+        if attempt.cause and not saved:
+            yield attempt
+
+
 def _cost(runs: Iterable[RunRecord]) -> list[float]:
     runs = list(runs)
     attempts = [attempt for run in runs for attempt in run.attempts]
-    failed = [attempt for attempt in attempts if attempt.cause]
+    failed = [attempt for run in runs for attempt in _lost(run)]
     whole = [sum(attempt.seconds for attempt in run.attempts) for run in runs if run.state is State.SUCCEEDED]
     row: list[float] = [len(attempts)]
     for some in (attempts, failed):
@@ -51,7 +62,7 @@ def sections(results: Results, analyses: Sequence[Analysis]) -> Iterator[Section
     if lost:
         amount = f"{number(gpu_lost, 3)} GPU-hours" if gpu_lost else duration(lost * 3600)
         share = gpu_lost / gpu_hours if gpu_lost else lost / hours
-        text += f" Failed attempts took {amount} ({percent(share)})."
+        text += f" Failures cost {amount} ({percent(share)})."
     if waits := [worker.queued for worker in results.workers if worker.job]:
         text += f" {count(len(waits), 'job')} waited {duration(sum(waits))} in the queue"
         text += f" in all, the longest {duration(max(waits))}." if len(waits) > 1 else "."
@@ -59,8 +70,8 @@ def sections(results: Results, analyses: Sequence[Analysis]) -> Iterator[Section
     blocks.append(
         Text(
             "Only attempts that have ended count. Runs that share a card share its hours, and a worker's "
-            "idle time is left out. All of a failed attempt counts as lost, although a checkpoint may have "
-            "saved part of it."
+            "idle time is left out. A failed attempt counts as lost in full, unless it was interrupted and "
+            "left a checkpoint to resume from."
         )
     )
     groups = [[each.group.name, *_cost(run for cell in each.cells for run in cell.runs)] for each in analyses]

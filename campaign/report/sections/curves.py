@@ -10,7 +10,7 @@ import numpy as np
 
 from campaign.records import Cause, RunRecord
 from campaign.report.analysis import Analysis
-from campaign.report.document import Figure, Section, panels
+from campaign.report.document import Figure, Section, Text, panels
 from campaign.report.grid import PALETTE, Cell, colours
 from campaign.report.sections.plots import ALARM, chosen, tick
 from campaign.report.stats import Floats
@@ -41,7 +41,8 @@ def _points(history: list[dict[str, float]], clock: str | None, quantity: str) -
     )
     points = points.reshape(-1, 2)
     points = points[np.isfinite(points).all(axis=1)]
-    return points.take(np.linspace(0, len(points) - 1, min(len(points), MOST_POINTS)).astype(int), axis=0)
+    kept = np.linspace(0, len(points) - 1, min(len(points), MOST_POINTS)).astype(int)
+    return np.asarray(points[kept])
 
 
 def _panel(axes: Axes, analysis: Analysis, curves: list[Curve], palette: dict[str, str]) -> None:
@@ -98,7 +99,10 @@ def sections(analysis: Analysis) -> Iterator[Section]:
         ]
         if curves := [curve for curve in curves if len(curve[2])]:
             drawn.append(curves)
-    if not drawn:
+    if all(len(points) < 2 for curves in drawn for *_, points in curves):
+        yield Section(
+            "Learning curves", [Text(f"No run has logged {quantity} twice, so there are no curves.")]
+        )
         return
     names = {analysis.key(cell): analysis.who(cell) for curves in drawn for cell, _, _ in curves}
     palette = colours(analysis.results)

@@ -22,13 +22,19 @@ MOST_ERRORS = 10
 PARTICULARS = re.compile(r"0x[0-9a-f]+|\b[0-9a-f]{8,}\b|\d+(\.\d+)?")
 NOUNS = {
     "crash": ("crash", "crashes"),
-    "cluster": ("cluster fault", "cluster faults"),
+    "cluster": ("cluster fault or interruption", "cluster faults or interruptions"),
     "limit": ("overrun of time or memory", "overruns of time or memory"),
     "diverged": ("divergence", "divergences"),
 }
 KINDS = {
-    "cluster": ("Cluster faults", "These say nothing about the code or the settings."),
-    "limit": ("Out of time or memory", "Ask for more under resources, or make the runs smaller."),
+    "cluster": (
+        "Cluster faults and interruptions",
+        "These are node failures, preemptions and the time limits of jobs, not faults of the runs.",
+    ),
+    "limit": (
+        "Out of time or memory",
+        "Raise the manifest's resources or timeout, or make the runs smaller.",
+    ),
     "diverged": ("Diverged runs", "A run whose training became non-finite has no score, and is not retried."),
 }
 
@@ -68,9 +74,7 @@ def _missing(results: Results, analyses: Sequence[Analysis]) -> Iterator[Block]:
             [analysis.group.name, cell.name, f"{len(cell.runs) - len(absent)} of {len(cell.runs)}", why]
         )
     total = len(results.runs)
-    unfinished = any(run.state in (State.PENDING, State.RUNNING) for run in results.runs)
-    text = "The campaign is unfinished, so these findings may change. " * unfinished
-    text += f"{total - reasons.total():,} of {count(total, 'run')} have a result. Missing: "
+    text = f"{total - reasons.total():,} of {count(total, 'run')} have a result. Missing: "
     if len(gaps) <= 3:
         places = (f"{each.group.name}{f' ({cell.name})' if cell.point else ''}" for each, cell, _ in gaps)
         text += "; ".join(f"in {place}, {why}" for place, (*_, why) in zip(places, gaps, strict=True)) + "."

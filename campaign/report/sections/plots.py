@@ -88,7 +88,7 @@ def _strips(axes: Axes, analysis: Analysis, rivals: Sequence[Cell], palette: Map
         place = min(max(value, low), high)
         marker = "x" if place == value else ">" if value > high else "<"
         axes.plot(place, height, marker, color=ALARM, markersize=5, clip_on=False)
-        if in_row[height] == 1:
+        if in_row[height] == 1 and (place != value or len(marked) == 1):
             right = place > (low + high) / 2
             axes.annotate(
                 f"seed {seed}: {number(value)}",

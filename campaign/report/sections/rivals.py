@@ -62,16 +62,18 @@ def _leads(analysis: Analysis, leaders: list[Record]) -> Iterator[Finding]:
             elif row["close"]:
                 text += f"The seeds do not confirm its lead over {listed(map(who, row['close']), 4)}."
             else:
-                text += (
-                    "The seeds separate the two."
-                    if len(rivals) == 2
-                    else "The seeds separate it from the rest."
-                )
+                text += f"The seeds separate {'the two' if len(rivals) == 2 else 'it from the rest'}"
+                seeds = min(n for cell in rivals if (n := analysis.summary(cell).n))
+                text += f", but {seeds} seeds are weak evidence." if seeds < 5 else "."
         if absent := [analysis.who(cell) for cell in rivals if not analysis.summary(cell).n]:
             text += f" There is no result for {listed(absent, 4)}."
         if short := [cell for cell in rivals if 0 < analysis.summary(cell).n < len(cell.runs)]:
-            has = (f"{analysis.who(cell)} ({analysis.summary(cell).n} of {len(cell.runs)})" for cell in short)
-            text += f" Seeds are missing for {listed(has, 4)}."
+            fewest = min(short, key=lambda cell: analysis.summary(cell).n)
+            has = f"{analysis.summary(fewest).n} of {len(fewest.runs)} seeds"
+            if len(short) == 1:
+                text += f" For {analysis.who(fewest)}, only {has} have a result."
+            else:
+                text += f" {len(short):,} of the cells are incomplete, with as few as {has}."
         yield Finding(text)
 
 
@@ -88,7 +90,7 @@ def _evidence(analysis: Analysis, pairs: pd.DataFrame) -> Iterator[Finding]:
     a, b = max(zip(tested["n_a"], tested["n_b"], strict=True), key=min)
     orders = math.comb(a + b, a)
     if apart and not significant and orders < 2 * len(tested) / LEVEL:
-        text += f" With {min(a, b)} seeds it could find none, and two equally good settings separate"
+        text += f" With {min(a, b)} seeds it cannot reach that level, and two equally good settings separate"
         text += f" by luck at least 1 time in {orders // 2:,}." if orders < 40 else " by luck now and then."
     yield Finding(text)
 
