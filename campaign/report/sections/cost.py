@@ -80,7 +80,7 @@ def sections(results: Results, analyses: Sequence[Analysis]) -> Iterator[Section
         data = pd.DataFrame(rows, columns=[*first, *COLUMNS])
         table = data if gpu_hours else data.drop(columns=["GPU-hours", "GPU-hours lost"])
         caption = (
-            f"Cost by {name}. 'Minutes a run' is the median of the succeeded runs, over all their attempts."
+            f"Cost by {name}. “Minutes a run” is the median of the succeeded runs, over all their attempts."
         )
         blocks.append(Table(f"cost-by-{name}", caption, table, data=data, folded=len(rows) > 24))
     yield Section("Cost", blocks)

@@ -18,7 +18,7 @@ def sections(results: Results, analyses: Sequence[Analysis]) -> Iterator[Section
         "SD divides by n − 1, and CV is SD ÷ mean. The interquartile mean (IQM) drops the lowest and the "
         "highest quarter of the values, rounded down, and averages the rest.",
         f"Intervals are 95% percentile bootstraps of {stats.DRAWS:,} draws with a fixed seed, each cell "
-        "resampled on its own. With few seeds they are too narrow. 'Seeds needed' is the least n whose 95% "
+        "resampled on its own. With few seeds they are too narrow. “Seeds needed” is the least n whose 95% "
         f"t interval of the mean would be within ±{stats.PRECISION:.0%}, at the observed CV.",
         "An outlier is a run so far from its cell's other seeds that normally distributed results would "
         f"give one in about {1 / stats.OUTLIER_LEVEL:,.0f} cells (a generalised extreme Studentised deviate "

@@ -118,6 +118,8 @@ def seeds(analysis: Analysis) -> Figure:
         figure.supxlabel(tick(str(analysis.metric), 80))
 
     caption = f"{analysis.metric} of every seed (dots), with each cell's mean and its 95% interval (black)."
+    if any(analysis.summary(cell).n >= MOST_DOTS for rivals in shown for cell in rivals):
+        caption += f" Of {MOST_DOTS} seeds or more, the dots are an even sample."
     if analysis.flags:
         caption += " Flagged runs are red; an arrow stands for one beyond the axis."
     height = 0.3 + math.ceil(len(shown) / 2) * (0.55 + 0.27 * max(map(len, shown)))

@@ -40,7 +40,7 @@ def _table(analysis: Analysis) -> Table:
     axes = [*analysis.axes, *(axis for axis in analysis.group.grid if axis not in analysis.axes)]
     return Table(
         "cells",
-        f"{analysis.metric} by cell, over seeds. The interval is the mean's. 'Seeds needed' is how many "
+        f"{analysis.metric} by cell, over seeds. The interval is the mean's. “Seeds needed” is how many "
         f"would give the mean to within ±{stats.PRECISION:.0%}.",
         spelt(axes, COLUMNS, rows),
         {"mean": spec, "IQM": spec, "CV": ".2%", "seeds needed": ",.0f"},
