@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,8 +13,9 @@ from campaign import InputError
 from campaign_jobs.stations.variables import FILES, HOW_TO_GET_DATA, VARIABLES
 
 if TYPE_CHECKING:
-    import pandas as pd
     import pyarrow as pa
+
+    from campaign_jobs.tables.columns import Table
 
 Floats = NDArray[np.float64]
 
@@ -22,6 +23,7 @@ FORMAT = "1"
 FORMAT_KEY = b"campaign.format"
 MOST_STATION_HOURS = 100_000_000
 COASTAL_KM = 20
+_COLUMNS = ("id", "latitude", "longitude", "name", "coastal", "coast_km")
 _ANSWERS = dict.fromkeys(("true", "yes", "1", "1.0"), True) | dict.fromkeys(
     ("false", "no", "0", "0.0"), False
 )
@@ -143,42 +145,47 @@ def _numbers(column: pa.ChunkedArray, where: str) -> Floats:
     return values.round(4) if pa.types.is_float32(column.type) else values
 
 
+def _station_table(path: Path) -> Table:
+    """People add `coastal` in a spreadsheet, so the list is read as any other table of theirs."""
+    from campaign_jobs.tables.sheets import sheets
+    from campaign_jobs.tables.sources import sources
+
+    for sheet in (sheet for source in sources(path) for readings in sheets(source) for sheet in readings):
+        for row in sheet.head:
+            places = {cell.strip().lower(): place for place, cell in enumerate(row[1])}
+            if places.keys() >= set(_COLUMNS[:3]):
+                return sheet.table(row, {name: places[name] for name in _COLUMNS if name in places})
+    raise InputError(f"{path} has no header with the columns id, latitude and longitude.")
+
+
 def _read_stations(path: Path) -> tuple[Station, ...]:
-    import pandas as pd
+    table = _station_table(path)
 
-    try:
-        table = pd.read_csv(path, dtype=str, keep_default_na=False, encoding="utf-8-sig", index_col=False)
-    except (ValueError, OSError) as error:
-        raise InputError(f"{path} cannot be read as UTF-8 CSV: {error}") from None
-    table = table.rename(columns=lambda name: name.strip().lower()).map(str.strip)
-    if missing := [name for name in ("id", "latitude", "longitude") if name not in table]:
-        raise InputError(
-            f"{path} has no column {', '.join(missing)}. Its first line must be a comma-separated header."
+    def texts(name: str) -> list[str]:
+        return (
+            [cell.strip() for cell in table[name].cells.to_pylist()]
+            if name in table
+            else [""] * len(table.rows)
         )
-    table = table[(table != "").any(axis=1)]
-    if (repeated := table["id"].duplicated()).any():
-        raise InputError(f"{path} lists station {table['id'][repeated].iloc[0]} twice.")
-    return tuple(_station(row, f"{path}: station {row['id']}") for _, row in table.iterrows())
 
+    def degrees(name: str, low: int, high: int) -> Floats:
+        values = table[name].numbers((low, high))
+        if (bad := ~((low <= values) & (values <= high))).any():
+            table[name].fail(bad.argmax(), f"is not a number from {low} to {high}.")
+        return values
 
-def _station(row: pd.Series[Any], where: str) -> Station:
-    def number(name: str, low: float, high: float) -> float:
-        try:
-            if low <= (value := float(row[name])) <= high:
-                return value
-        except ValueError:
-            pass
-        raise InputError(f"{where} has {name} '{row[name]}', which is not a number from {low} to {high}.")
-
-    coastal = None
-    if word := row.get("coastal", "").lower():
-        if word not in _ANSWERS:
-            raise InputError(
-                f"{where} has coastal '{row['coastal']}'. Write true or false, or leave it blank."
-            )
-        coastal = _ANSWERS[word]
-    elif row.get("coast_km"):
-        coastal = number("coast_km", 0, 20_000) <= COASTAL_KM
-    longitude = number("longitude", -180, 360)
-    longitude -= 360 * (longitude > 180)
-    return Station(row["id"], row.get("name") or row["id"], number("latitude", -90, 90), longitude, coastal)
+    ids, names = texts("id"), texts("name")
+    latitudes, longitudes = degrees("latitude", -90, 90), degrees("longitude", -180, 360)
+    longitudes -= 360 * (longitudes > 180)
+    distances = table["coast_km"].numbers((0, 20_000)) if "coast_km" in table else np.full(len(ids), np.nan)
+    stations: dict[str, Station] = {}
+    for at, (id, word) in enumerate(zip(ids, map(str.lower, texts("coastal")), strict=True)):
+        if id in stations:
+            table["id"].fail(at, "is listed twice.")
+        if word and word not in _ANSWERS:
+            table["coastal"].fail(at, "must be true, false or blank.")
+        near = None if np.isnan(distances[at]) else bool(distances[at] <= COASTAL_KM)
+        stations[id] = Station(
+            id, names[at] or id, float(latitudes[at]), float(longitudes[at]), _ANSWERS.get(word, near)
+        )
+    return tuple(stations.values())

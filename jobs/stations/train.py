@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable, Generator, Iterable
 
 import numpy as np
@@ -27,7 +28,7 @@ Metrics = dict[str, float]
 
 def _prepared(run: Run, params: StationParams) -> Prepared:
     data = prepare(params.data, run.cache, params.max_missing, params.wind_direction == "degrees")
-    print(*data.dataset.assessment.notes, sep="\n", flush=True)
+    print(*data.dataset.assessment.notes, sep="\n", file=sys.stderr)  # which never fails to encode
     return data
 
 

@@ -57,11 +57,11 @@ def test_bad_observations_are_named(tmp_path, edit, cause):
     ("name", "content", "cause"),
     [
         ("observations.parquet", "time,station", "cannot be read as Parquet"),
-        ("stations.csv", "id;latitude;longitude\nS1;1;2", "comma-separated header"),
-        ("stations.csv", "id,latitude,longitude\nS1,,2", "station S1 has latitude ''"),
-        ("stations.csv", "id,latitude,longitude\nS1,1,2\nS1,1,2", "S1 twice"),
-        ("stations.csv", "id,latitude,longitude,coastal\nS1,1,2,maybe", "true or false"),
-        ("stations.csv", "", "cannot be read"),
+        ("stations.csv", "id,lat,lon\nS1,1,2", "no header with the columns"),
+        ("stations.csv", "id,latitude,longitude\nS1,,2", "row 2: latitude '' is not a number"),
+        ("stations.csv", "id,latitude,longitude\nS1,1,2\nS1,1,2", "'S1' is listed twice"),
+        ("stations.csv", "id,latitude,longitude,coastal\nS1,1,2,maybe", "true, false or blank"),
+        ("stations.csv", "", "stations.csv"),
     ],
 )
 def test_bad_files_are_named(tmp_path, name, content, cause):
@@ -71,14 +71,14 @@ def test_bad_files_are_named(tmp_path, name, content, cause):
 
 
 def test_a_station_list_from_a_spreadsheet(tmp_path):
-    rows = "".join(f"S{n}, 10 ,350,{10 * n}\r\n" for n in (1, 2, 3, 4))
+    rows = "".join(f"S{n}; 10,5 ;350;{10 * n}\r\n" for n in (1, 2, 3, 4))
     (write(tmp_path, MADE) / "stations.csv").write_text(
-        f"\ufeffID,Latitude, longitude,coast_km\r\n{rows},,,\r\n"
+        f"\ufeffID;Latitude; longitude;coast_km\r\n{rows};;;\r\n"
     )
     stations = read_network(tmp_path).stations
     assert [(s.latitude, s.longitude, s.coastal) for s in stations[1:3]] == [
-        (10, -10, True),
-        (10, -10, False),
+        (10.5, -10, True),
+        (10.5, -10, False),
     ]
 
 
