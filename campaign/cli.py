@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import io
 import sys
@@ -49,6 +50,7 @@ def cli() -> None:
 
 
 def main() -> None:
+    gc.set_threshold(200_000)  # commands build many objects and few cycles
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")  # a login node's locale may not be UTF-8

@@ -76,9 +76,10 @@ def decode(line: dict[str, Any]) -> list[Event]:
 
 
 class Index:
-    def __init__(self, folder: Folder, writer: str | None = None, read_only: bool = False) -> None:
+    def __init__(self, folder: Folder, read_only: bool = False) -> None:
         self.folder = folder
-        self.writer = writer or f"command-{os.urandom(6).hex()}"
+        self.writer = ""  # a job's name for its journal; a command, which must not wait for a disk, has none
+        self._command = f"command-{os.urandom(6).hex()}"
         self.read_only = read_only  # then orders and events apply to this object alone
         self.facts = Facts()
         self.groups: dict[str, Group] = {}
@@ -146,7 +147,7 @@ class Index:
             if not old or (bool(event.ended), bool(event.reason)) > (bool(old.ended), bool(old.reason)):
                 self.workers[event.id] = event
         elif isinstance(event, Job):
-            self.jobs[event.id] = max(self.jobs.get(event.id, event), event, key=_job_authority)
+            self.jobs[event.id] = _later(self.jobs.get(event.id, event), event)
         elif run := self.runs.get(event.run):
             at = bisect.bisect_left(run.attempts, event.number, key=lambda attempt: attempt.number)
             if at == len(run.attempts) or run.attempts[at].number != event.number:
@@ -162,7 +163,8 @@ class Index:
         """Add events to this process's journal."""
         for event in events:
             if not self.read_only:
-                append(self.folder.journals / f"{self.writer}.jsonl", encode(event), sync)
+                journal = self.folder.journals / f"{self.writer or self._command}.jsonl"
+                append(journal, encode(event), sync, patient=bool(self.writer))
             self.fold(event)
 
     def order(self, order: Order) -> bool:
@@ -208,5 +210,13 @@ class Index:
         self.changed.add(run.id)
 
 
-def _job_authority(job: Job) -> tuple[bool, bool, bool, int]:
-    return (job.ended is not None, job.state == "DISMISSED", job.state != "GONE", -job.order)
+def _later(one: Job, other: Job) -> Job:
+    """The account that counts, of two with the same id."""
+    first, second = sorted((one, other), key=lambda job: job.sent)
+    if first.ended and second.sent > max(first.sent, first.ended):
+        return second  # Slurm has given the id out again
+    return max(
+        one,
+        other,
+        key=lambda job: (bool(job.ended), job.state == "DISMISSED", job.state != "GONE", -job.order),
+    )

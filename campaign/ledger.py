@@ -152,8 +152,12 @@ class Ledger:
 
 
 def observe(folder: Folder) -> tuple[Index, View]:
-    """A campaign as it is now. Someone else's campaign is read without a write."""
+    """A campaign as it is now: also someone else's, or one on a full disk."""
     ledger = Ledger(folder, read_only=not os.access(folder.journals, os.W_OK))
-    view = settle(ledger.index)
+    try:
+        view = settle(ledger.index)
+    except OSError:
+        ledger.index.read_only = True
+        view = settle(ledger.index)
     ledger.save()
     return ledger.index, view

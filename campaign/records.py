@@ -154,8 +154,6 @@ class Worker:
     node: str = ""
     job: str = ""  # empty on this machine
     restarts: int = 0
-    cluster: str = ""
-    user: str = ""
     pid: int = 0
     born: str = ""  # tells the process from a later one with the same id
     memory: int = 0  # megabytes allocated

@@ -20,8 +20,8 @@ class Diverged(Exception):
     """Raise this when training has become non-finite. It is a result, so the run is not retried."""
 
 
-def append(path: Path, record: Mapping[str, object], sync: bool = False) -> None:
-    """Add a JSON line to a file that has one writer. On a full disk, wait for room rather than lose it."""
+def append(path: Path, record: Mapping[str, object], sync: bool = False, patient: bool = True) -> None:
+    """Add a JSON line to a file that has one writer. On a full disk, the patient wait for room."""
     # The leading newline ends whatever a torn write left.
     line = ("\n" + json.dumps(record) + "\n").encode()
     while True:
@@ -33,7 +33,7 @@ def append(path: Path, record: Mapping[str, object], sync: bool = False) -> None
                     os.fsync(file.fileno())
             return
         except OSError as error:
-            if error.errno not in DISK_FULL:
+            if error.errno not in DISK_FULL or not patient:
                 raise
             time.sleep(1)
 

@@ -44,10 +44,8 @@ def look(index: Index) -> View:
     pools = {index.job_name(pool): pool for pool in (*index.pools, "")}
     view = View(rows)
     for row in rows.values():
-        job = index.jobs.get(row.id)
-        renamed = job and job.ended is None and abs(job.sent - row.submitted) < 600
-        if row.live and (row.name in pools or renamed):
-            view.own.setdefault(pools.get(row.name, job.pool if job else ""), []).append(row)
+        if row.live and row.name in pools:  # by name, since ids are reused
+            view.own.setdefault(pools[row.name], []).append(row)
     return view
 
 

@@ -24,7 +24,8 @@ DATA_ENTRIES = 2_000  # a folder with this many entries and no source among them
 
 SOURCE = re.compile(r".*\.(py|sh|bash|R|r|jl|lua|gin|ya?ml|toml|cfg|ini)|.*(conf|param|setting).*\.json")
 NOT_SOURCE = {"node_modules", "site-packages", "wandb", "lightning_logs", "mlruns", "outputs", "multirun"}
-NOT_SOURCE_MARKS = {"pyvenv.cfg", "conda-meta", "journals"}  # environments, and other campaigns
+NOT_SOURCE_MARKS = {"pyvenv.cfg", "conda-meta", ".campaignignore"}
+CAMPAIGN_MARKS = {"orders", "journals", "attempts"}
 MANIFEST = re.compile(rb"(^|[{,] *)(\xef\xbb\xbf)?[\"']?groups[\"']? *:", re.MULTILINE)
 
 
@@ -68,7 +69,7 @@ class Snapshot:
         with os.scandir(folder) as listing:
             entries = sorted(listing, key=lambda entry: entry.name)
         names = {entry.name for entry in entries}
-        if prefix and not names.isdisjoint({*NOT_SOURCE_MARKS, ".campaignignore"}):
+        if prefix and (names & NOT_SOURCE_MARKS or names >= CAMPAIGN_MARKS):
             return 1
         before, seen, links = len(self.files), len(entries), {}
         for entry in sorted(entries, key=lambda entry: entry.is_dir()):

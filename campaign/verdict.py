@@ -24,6 +24,7 @@ CARD_FULL = re.compile(
 )
 MEMORY_FULL = re.compile(r"MemoryError|can't allocate memory|Cannot allocate memory|std::bad_alloc")
 DISK_FULL = re.compile(r"No space left on device|Disk quota exceeded")
+KILLED = re.compile(r"Killed|SIGKILL|exit code 137")
 ERROR_LINE = re.compile(r"^[\w.]*(Error|Exception|Exit|Interrupt)\b.*", re.MULTILINE)
 NOT_CHECKPOINTS = re.compile(r".*\.(log|out|err)|.*tfevents.*")
 
@@ -134,7 +135,7 @@ def _failure(record: dict[str, Any], stop: Stop | None, log: str) -> Stop:
     if (
         CARD_FULL.search(detail)
         or MEMORY_FULL.search(detail)
-        or (record.get("oom") and "error" not in record)
+        or (record.get("oom") and KILLED.search(detail))
     ):
         return Stop(Outcome.FAILED, Cause.OUT_OF_MEMORY, detail)
     # A crash of a shared process cannot be laid on any one of its runs.

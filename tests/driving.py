@@ -129,7 +129,9 @@ class Project:
         self.path.mkdir(parents=True, exist_ok=True)
         self.state = self.path / "runs" / "study"
         self.env = {
-            key: value for key, value in os.environ.items() if not key.startswith(("CAMPAIGN_", "SLURM_"))
+            key: value
+            for key, value in os.environ.items()
+            if not key.startswith(("CAMPAIGN_", "SLURM_", "PYTHONDONT"))
         }
         self.env |= {
             "PATH": f"{BIN}:{os.environ['PATH']}",

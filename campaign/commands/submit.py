@@ -151,7 +151,7 @@ def _preview(
     if pools and not tables:
         click.echo("Slurm cannot be asked here, so only the site's own limits are applied.")
     known = {
-        pool.key: limits.derive(tables or limits.Tables({}, [], [], [], ""), pool.options, pool.settings)
+        pool.key: limits.derive(tables or limits.Tables({}, [], [], []), pool.options, pool.settings)
         for pool in pools
     }
     decision = dispatch.decide(index, (look(index) if tables else view) if pools else View(), known)

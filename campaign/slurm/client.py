@@ -55,7 +55,7 @@ class Row:
 
 def environment() -> dict[str, str]:
     """Our environment without the job that we may be inside, which would leak into a new one."""
-    dropped = ["SLURM_", "SLURMD_", "SUBMITIT_", "SQUEUE_", "SACCT_", "SCANCEL_", "CAMPAIGN_RUN_"]
+    dropped = ["SLURM_", "SLURMD_", "SUBMITIT_", "SQUEUE_", "SINFO_", "SACCT_", "SCANCEL_", "CAMPAIGN_RUN_"]
     if "SLURM_JOB_ID" in os.environ:
         dropped += ["SRUN_", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ROCR_VISIBLE_DEVICES"]
         if os.environ["SLURM_JOB_ID"] in re.findall(r"[0-9]+", os.environ.get("TMPDIR", "")):

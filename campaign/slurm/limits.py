@@ -56,8 +56,8 @@ class Tables:
     partitions: list[Record]
     associations: list[Record]
     qos: list[Record]
-    user: str
     default_account: str = ""
+    nodes: list[Record] = field(default_factory=list)  # a row for each kind of node in a partition
 
 
 def parse_partitions(text: str) -> list[Record]:
@@ -77,20 +77,21 @@ def tables() -> Tables:
             return ""
 
     user = client.me()
-    with ThreadPoolExecutor(5) as pool:  # each can take a second on a busy cluster
+    with ThreadPoolExecutor(6) as pool:  # each can take a second on a busy cluster
         config = pool.submit(client.config)
         show = ("sacctmgr", "-n", "-P", "show")
         partitions = pool.submit(ask, "scontrol", "--all", "--oneliner", "show", "partition")
         associations = pool.submit(ask, *show, "assoc", f"user={user}", f"format={ASSOCIATION}")
         qos = pool.submit(ask, *show, "qos", f"format={QOS}")
         account = pool.submit(ask, *show, "user", user, "format=DefaultAccount")
+        nodes = pool.submit(ask, "sinfo", "--all", "--noheader", "--format=%R|%D|%G")
         return Tables(
             config.result(),
             parse_partitions(partitions.result()),
             parse_table(associations.result(), ASSOCIATION),
             parse_table(qos.result(), QOS),
-            user,
             account.result().strip(),
+            parse_table(nodes.result(), "Partition,Nodes,Gres"),
         )
 
 
@@ -170,11 +171,17 @@ def derive(known: Tables, options: dict[str, str], settings: dict[str, str]) -> 
         return [Limit(join(values), f"partition {name}")] if values and len(values) == len(partitions) else []
 
     gpus, cpus = _resource("gres/gpu"), _resource("cpu")
+    cards = sum(
+        int(kind["Nodes"]) * int(count)
+        for kind in known.nodes
+        if kind["Partition"] in (each["PartitionName"] for each in partitions)
+        for count in re.findall(r"(?:^|,)gpu:(?:[^:,(]+:)?([0-9]+)", kind["Gres"])
+    )
     stated = [Limit(int(settings["max-jobs"]), "the site's --max-jobs")] if "max-jobs" in settings else []
     return Limits(
         submitted=find(_whole, "MaxSubmitPU MaxSubmit", "MaxSubmitPA", "GrpSubmit") + stated,
         running=_lowest(find(_whole, "MaxJobsPU MaxJobs", "GrpJobs")),
-        gpus=_lowest(find(gpus, "MaxTRESPU", "GrpTRES") + physical(gpus, "TRES", sum)),
+        gpus=_lowest(find(gpus, "MaxTRESPU", "GrpTRES") + [Limit(cards, f"partition {name}")] * (cards > 0)),
         cpus=_lowest(find(cpus, "MaxTRESPU", "GrpTRES") + physical(_whole, "TotalCPUs", sum)),
         wall=_lowest(find(units.seconds, "MaxWall") + physical(units.seconds, "MaxTime", max)),
         array=int(known.config.get("MaxArraySize", 1001)),

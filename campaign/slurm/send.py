@@ -20,16 +20,14 @@ ALWAYS_DROPPED = ("ARRAY_INX", "ERROR", "EXPORT", "OUTPUT", "SIGNAL", "WAIT", "C
 
 def check_folder(logs: Path) -> None:
     if re.search(r"[%\\'\"\n]", str(logs)):
-        raise InputError(
-            f"Slurm cannot write logs under {logs}. Set CAMPAIGN_DIR to a path with no quote or %."
-        )
+        raise InputError(f"Slurm cannot write to {logs}. Set CAMPAIGN_DIR to a path with no quote or %.")
 
 
 class Script(SlurmExecutor):
     """A job that needs nothing but its script.
 
-    submitit's own jobs load a pickle that is named only after sbatch returns, so a submitter that dies at that
-    moment leaves jobs that cannot find their work. Ours find theirs in the campaign's folder.
+    submitit's own jobs load a pickle that is named only after sbatch returns, so a submitter that dies
+    at that moment leaves jobs that cannot find their work. Ours find theirs in the campaign's folder.
     """
 
     def __init__(self, logs: Path, options: dict[str, str], setup: list[str], command: list[str]) -> None:
@@ -66,7 +64,7 @@ class Script(SlurmExecutor):
         names = [VARIABLES.get(key, key.upper().replace("-", "_")) for key in self._options]
         dropped = {f"SBATCH_{name}" for name in (*names, *ALWAYS_DROPPED)}
         clean = {key: value for key, value in client.environment().items() if key not in dropped}
-        # submitit gives sbatch this process's environment, so the rest is taken out for the call.
+        # submitit gives sbatch our own environment, so the rest is taken out for the call.
         removed = {key: os.environ.pop(key) for key in list(os.environ) if key not in clean}
         try:
             return str(self._submit_command(self._command).job_id)

@@ -98,7 +98,7 @@ def start(launch: Launch) -> tuple[int, int]:
 
 
 def _kills_for_memory() -> int:
-    """How often the kernel has killed for memory in our control group or one above it."""
+    """How often the kernel has killed for memory in our control group."""
     total = 0
     with contextlib.suppress(OSError):
         for line in Path("/proc/self/cgroup").read_text().splitlines():
@@ -125,7 +125,7 @@ def _keep(launch: Launch, pipe: int) -> None:
         for record in launch.records:
             append(record, line)
 
-    os.setsid()  # Ctrl-C is for the worker alone
+    os.setpgid(0, 0)  # Ctrl-C is for the worker alone
     adopt_orphans()
     wakeup = Wakeup([signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2])
     me, kills = os.getpid(), _kills_for_memory()

@@ -51,7 +51,9 @@ class Loop:
         while True:
             self._heed()
             self._reap()
-            self._look_around()
+            with contextlib.suppress(OSError):  # a hiccup of the file system is no reason to kill a long run
+                self._watch()
+                self._look_around()
             if not self.leaving:
                 self._fill()
             if self.executions or (time.monotonic() < self._paused_until and not self.leaving):
@@ -103,18 +105,19 @@ class Loop:
             ended += execution.finish(
                 verdict.STOPS.get(self.leaving, verdict.LOST) if self._signalled else None
             )
-        if now - self._watched >= POLL / 2:
-            self._watched = now
+        self._after(ended)
+
+    def _watch(self) -> None:
+        if time.monotonic() - self._watched >= POLL / 2:
+            self._watched = time.monotonic()
             self.index.read_orders()
-            ended += [attempt for execution in self.executions for attempt in execution.watch()]
-        if ended:
-            self._after(ended)
+            self._after([attempt for execution in self.executions for attempt in execution.watch()])
 
     def _after(self, ended: list[Attempt]) -> None:
         failed = [attempt for attempt in ended if attempt.outcome is not Outcome.SUCCEEDED]
         if any(verdict.DISK_FULL.search(attempt.detail) for attempt in failed):
             self._paused_until = time.monotonic() + DISK_PAUSE
-        if not self._signalled:
+        if ended and not self._signalled:
             self.guard.check(failed)
             self._heed()
             self._tend(TEND_BETWEEN_RUNS)

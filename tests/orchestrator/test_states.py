@@ -1,0 +1,179 @@
+"""Properties of the run state machine, and of folding a campaign's files."""
+
+import dataclasses
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from campaign import orders, screen
+from campaign.folder import Folder
+from campaign.index import Index
+from campaign.ledger import Ledger
+from campaign.records import Attempt, Cause, Group, Outcome, Pool, Recipe, RunRecord, State
+from campaign.settle import View
+
+POOL = Pool("p", None, {}, [], {}, 1, 1, "python", "runtime")
+ENDS = st.sampled_from(
+    [
+        (Outcome.SUCCEEDED, None),
+        (Outcome.FAILED, Cause.ERROR),
+        (Outcome.FAILED, Cause.OUT_OF_MEMORY),
+        (Outcome.FINAL, Cause.DIVERGED),
+        (Outcome.INTERRUPTED, Cause.PREEMPTED),
+        (Outcome.INTERRUPTED, Cause.LOST),
+        (Outcome.CANCELLED, None),
+    ]
+)
+
+
+def planned(folder, runs=None, groups=None, retries=2, interruptions=3):
+    runs, groups = runs or [RunRecord("r", "g", 0, {})], groups or {"g": Group("g", "", {})}
+    index = Index(folder, read_only=not folder.path.exists())
+    recipes = dict.fromkeys(
+        groups, Recipe("", "m:f", None, "/", "code", "p", retries, interruptions, None, "TERM", [], None)
+    )
+    assert index.order(
+        orders.submit(index, groups, runs, {run.id for run in runs}, recipes, [POOL], set()).order
+    )
+    return index
+
+
+@pytest.fixture(scope="module")
+def nowhere(tmp_path_factory):
+    return Folder(tmp_path_factory.mktemp("states") / "full")
+
+
+def live(index, ends):
+    """Execute the run while it is pending. Returns the events."""
+    run, events = index.runs["r"], []
+    for outcome, cause in ends:
+        if run.state is not State.PENDING:
+            break
+        started = Attempt("r", len(run.attempts) + 1, "w", run.recipe)
+        index.record(started)
+        assert run.state is State.RUNNING
+        events += [started, dataclasses.replace(started, ended=1.0, outcome=outcome, cause=cause)]
+        index.record(events[-1])
+    return events
+
+
+@given(st.lists(ENDS, min_size=12, max_size=12), st.integers(0, 3), st.integers(0, 5))
+def test_every_run_ends_within_its_bounds_and_not_before(nowhere, ends, retries, interruptions):
+    index = planned(nowhere, retries=retries, interruptions=interruptions)
+    live(index, ends)
+    run = index.runs["r"]
+    outcomes = [attempt.outcome for attempt in run.attempts]
+    assert run.state in (State.SUCCEEDED, State.FAILED, State.CANCELLED)
+    assert (
+        outcomes[:-1].count(Outcome.FAILED) <= retries
+        and outcomes[:-1].count(Outcome.INTERRUPTED) <= interruptions
+    )
+    assert set(outcomes[:-1]) <= {Outcome.FAILED, Outcome.INTERRUPTED}
+    assert (run.state is State.SUCCEEDED) == (outcomes[-1] is Outcome.SUCCEEDED)
+    if outcomes[-1] is Outcome.INTERRUPTED:
+        assert outcomes.count(Outcome.INTERRUPTED) == interruptions + 1
+    if run.attempts[-1].cause is Cause.ERROR:
+        assert outcomes.count(Outcome.FAILED) == retries + 1
+
+
+@given(st.lists(ENDS, max_size=8), st.randoms())
+def test_events_give_the_same_state_in_any_order_and_however_often(nowhere, ends, generator):
+    index, other = planned(nowhere), planned(nowhere)
+    events = live(index, ends)
+    # Someone who finds a worker dead knows less than its own account, which must win.
+    guesses = [
+        dataclasses.replace(each, ended=0.5, outcome=Outcome.INTERRUPTED, cause=Cause.LOST)
+        for each in events
+        if each.outcome and each.cause is not Cause.LOST
+    ]
+    shuffled = events * 2 + guesses
+    generator.shuffle(shuffled)
+    other.record(*shuffled)
+    assert other.runs == index.runs
+
+
+@given(st.lists(ENDS, max_size=8))
+def test_cancel_spares_results_and_retry_restores_the_budget(nowhere, ends):
+    index = planned(nowhere)
+    live(index, ends)
+    run, before = index.runs["r"], index.runs["r"].state
+    index.order({"cancel": ["r"], "reason": "cancelled"})
+    assert run.state is (before if before in (State.SUCCEEDED, State.FAILED) else State.CANCELLED)
+    if before is not State.SUCCEEDED:
+        index.order(orders.start(index, [run], {"g": index.recipes[run.recipe]}, []).order)
+        assert len(live(index, [(Outcome.FAILED, Cause.ERROR)] * 9)) == 2 * 3
+
+
+def test_a_late_result_of_a_superseded_attempt_does_not_count(nowhere):
+    index = planned(nowhere)
+    first, _ = live(index, [(Outcome.INTERRUPTED, Cause.LOST)])
+    index.record(Attempt("r", 2, "other"), dataclasses.replace(first, ended=9.0, outcome=Outcome.SUCCEEDED))
+    assert index.runs["r"].state is State.RUNNING
+
+
+@given(st.lists(ENDS, max_size=6))
+def test_the_ledger_holds_what_the_files_say(tmp_path_factory, ends):
+    folder = Folder(tmp_path_factory.mktemp("ledger"))
+    folder.make()
+    index = planned(folder)
+    for end in ends:
+        live(index, [end])
+        Ledger(folder).save()
+    stored = Ledger(folder).index
+    assert (stored.runs, stored.facts, stored.recipes, stored.groups) == (
+        index.runs,
+        index.facts,
+        index.recipes,
+        index.groups,
+    )
+
+
+def test_an_attempt_seen_before_its_order_is_not_lost(tmp_path):
+    folder = Folder(tmp_path)
+    folder.make()
+    live(planned(folder), [(Outcome.SUCCEEDED, None)])
+    folder.order(1).rename(tmp_path / "lagging")
+    reader = Index(folder)
+    reader.refresh()
+    (tmp_path / "lagging").rename(folder.order(1))
+    reader.refresh()
+    assert reader.runs["r"].state is State.SUCCEEDED
+
+
+@given(st.randoms())
+def test_190_runs_fit_one_screen_whatever_their_states(nowhere, generator):
+    models, targets = (
+        ["mtgode", "stgode", "agcrn", "clcrn"],
+        ["temperature", "pressure", "humidity", "wind_speed"],
+    )
+    groups = {
+        "regression": Group("regression", "", {"model": models, "target": targets}),
+        "detection": Group("detection", "", {"model": models[:3]}),
+    }
+    cells = [("regression", {"model": m, "target": t}) for m in models for t in targets] + [
+        ("detection", {"model": m}) for m in models[:3]
+    ]
+    runs = [
+        RunRecord(f"{seed}{n:010}", group, seed, params)
+        for seed in range(42, 52)
+        for n, (group, params) in enumerate(cells)
+    ]
+    index = planned(nowhere, runs, groups, retries=0)
+    for run in generator.sample(runs, generator.randrange(190)):
+        outcome = generator.choice([None, Outcome.SUCCEEDED, Outcome.FAILED])
+        cause = Cause.ERROR if outcome is Outcome.FAILED else None
+        index.record(
+            Attempt(
+                run.id,
+                1,
+                "w",
+                ended=outcome and 60.0,
+                outcome=outcome,
+                cause=cause,
+                detail=generator.choice("abcde") * 200,
+            )
+        )
+    lines = screen.overview(index, View(), (80, 24)).plain.splitlines()
+    assert len(lines) < 24 and max(map(len, lines)) <= 80 and all(line.isascii() for line in lines)
+    assert lines[-1].startswith("Next: campaign ") and any("clcrn wind_speed" in line for line in lines)
