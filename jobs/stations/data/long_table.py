@@ -148,7 +148,7 @@ def why_not(readings: list[Sheet], options: Options) -> str:
     rows = [(read_headings(row[1], options.columns), row) for sheet in readings for row in sheet.head]
     headings, (number, cells) = max(rows, key=lambda row: len(row[0].places), default=(Headings(), (0, [])))
     if "\0" in "".join(cells):
-        return f"{readings[0].name} is not UTF-8 text or a workbook. For other text give --encoding, as in utf-16."
+        return f"{readings[0].name} is not UTF-8 text or a workbook. If it is text, give --encoding."
     if not headings.places:
         return f"{readings[0].name}: no row names the columns of a known layout. --column names them."
     remedies = {
