@@ -1,0 +1,85 @@
+"""The stored graph: a NumPy file of scaled slices for each period, and `graph.json`, written last."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from campaign import InputError, replacing
+from campaign_jobs.planets.archive import Array
+from campaign_jobs.planets.features import Climate
+from campaign_jobs.planets.layout import Layout
+from campaign_jobs.planets.periods import Period
+from campaign_jobs.planets.scaling import Scale
+
+FORMAT = 1
+INDEX = "graph.json"
+
+
+@dataclass
+class Statistics:
+    """Everything that is fitted on the training slices."""
+
+    climate: Climate
+    features: Scale
+    column: Scale
+    targets: Scale
+
+
+@dataclass
+class Graph:
+    folder: Path
+    layout: Layout
+    lat: list[float]  # of the patches' centres
+    lon: list[float]
+    periods: list[Period]  # the first trains and validates; the others test
+    statistics: Statistics
+
+    def path(self, period: Period) -> Path:
+        return self.folder / f"period-{self.periods.index(period)}.npy"
+
+    def slices(self, period: Period) -> Array:
+        """A record for each slice, mapped from disk. Its fields are scaled:
+
+        features [N, F], column [C, Z, N], targets [N, H, O] (NaN if masked), flag [N], similar [N, K], time.
+        """
+        try:
+            slices: Array = np.load(self.path(period), mmap_mode="r")
+        except (OSError, ValueError, EOFError) as error:
+            raise InputError(
+                f"The cached graph is damaged ({error}). Delete {self.folder} and retry."
+            ) from error
+        return slices
+
+    def last_value(self) -> tuple[Array, Array]:
+        """[V], [V]: the gain and shift that take last values from the features' scale to the targets'."""
+        window, count = self.layout.window, len(self.layout.variables)
+        last = slice(window - 1, count * window, window)
+        features, targets = self.statistics.features, self.statistics.targets
+        std = np.array(targets.std[:count])
+        return np.array(features.std[last]) / std, (
+            np.array(features.mean[last]) - targets.mean[:count]
+        ) / std
+
+    def save(self) -> None:
+        index = {**dataclasses.asdict(self), "layout": self.layout.model_dump(), "format": FORMAT}
+        del index["folder"]
+        with replacing(self.folder / INDEX) as path:
+            path.write_text(json.dumps(index), encoding="utf-8")
+
+    @classmethod
+    def load(cls, folder: Path) -> Graph:
+        index = json.loads((folder / INDEX).read_text(encoding="utf-8"))
+        if index["format"] != FORMAT:
+            raise InputError(
+                f"{folder} holds a graph of format {index['format']}; this release reads {FORMAT}."
+            )
+        fitted = index["statistics"]
+        scales = (Scale(**fitted[key]) for key in ("features", "column", "targets"))
+        statistics = Statistics(Climate(**fitted["climate"]), *scales)
+        periods = [Period(**period) for period in index["periods"]]
+        return cls(folder, Layout(**index["layout"]), index["lat"], index["lon"], periods, statistics)

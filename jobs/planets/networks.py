@@ -1,0 +1,199 @@
+"""Train MaGMA or a sequence baseline on a graph's slices, and forecast with it."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from campaign_jobs.planets.archive import Array
+from campaign_jobs.planets.build import Stopped
+from campaign_jobs.planets.graph import Graph
+from campaign_jobs.planets.loss import total_loss
+from campaign_jobs.planets.periods import Period
+from campaign_jobs.planets.scores import Forecasts
+from campaign_jobs.planets.task import ForecastParams
+from campaign_jobs.training.trainer import Fit, Trainer
+from campaign_models.magma import CONTEXT, Magma, Output, Persistence, Sizes, split_features
+from campaign_models.magma_graph import Edge, Lattice
+from campaign_models.recurrent import Recurrent
+from campaign_models.tcn import TCN
+
+NOISE = 0.002
+INPUTS = ("history", "static", "column")
+EDGES = {
+    "edges": list(Edge),
+    "temporal edges": [Edge.TEMPORAL, Edge.MULTI_STEP],
+    "spatial edges": [Edge.SPATIAL],
+    "similarity edges": [Edge.SIMILARITY],
+}
+
+
+@dataclass
+class Batch:
+    """Consecutive slices with no gap between them. The first `context` are there only to be seen."""
+
+    features: Tensor
+    column: Tensor
+    similar: Tensor
+    targets: Tensor
+    flag: Tensor
+    context: int
+
+
+class Sequential(nn.Module):
+    """A network that sees one node's history and nothing else."""
+
+    def __init__(self, network: nn.Module, persistence: Persistence) -> None:
+        super().__init__()
+        self.network, self.persistence = network, persistence
+
+    def forward(self, features: Tensor) -> Output:
+        history, _ = split_features(features, self.persistence.sizes)
+        change = self.network(history.flatten(0, 1).transpose(1, 2)).unflatten(0, history.shape[:2])
+        return Output(self.persistence(history, change))
+
+
+def make_network(graph: Graph, params: ForecastParams) -> Magma | Sequential:
+    layout = graph.layout
+    counts = (
+        len(graph.statistics.features.mean),
+        len(layout.column),
+        len(layout.horizons),
+        len(layout.outputs),
+    )
+    sizes = Sizes(len(layout.variables), layout.window, *counts, regime=bool(layout.regime))
+    persistence = Persistence(sizes, *(torch.from_numpy(part).float() for part in graph.last_value()))
+    outputs = sizes.horizons * sizes.outputs
+    if params.model == "lstm" or params.model == "gru":
+        network = Recurrent(params.model, sizes.variables, outputs, hidden=128, layers=2, dropout=0.0)
+        return Sequential(network, persistence)
+    if params.model == "tcn":
+        return Sequential(TCN(sizes.variables, outputs), persistence)
+    return Magma(sizes, persistence, params.width, params.dropout)
+
+
+def _join(outputs: list[Output]) -> Output:
+    forecast, *others = (None if part[0] is None else torch.cat(part) for part in zip(*outputs, strict=True))
+    assert forecast is not None
+    return Output(forecast, *others)
+
+
+class Network:
+    """A network, with the graph that it is trained and tested on. The trainer's samples are slices."""
+
+    def __init__(self, graph: Graph, params: ForecastParams, trainer: Trainer) -> None:
+        self.graph, self.params, self.trainer = graph, params, trainer
+        self.model = trainer.build(lambda: make_network(graph, params))
+        self.weights = torch.tensor(list(params.weights.values()), device=trainer.device)
+        self.context = CONTEXT if isinstance(self.model, Magma) else 0
+        # The parts that the sensitivity analysis removes, one at a time.
+        inputs = [name for name in INPUTS if name != "column" or graph.layout.column]
+        self.parts = [*inputs, *EDGES] if isinstance(self.model, Magma) else []
+
+    def batches(self, period: Period, samples: Tensor, context: int) -> Iterator[Batch]:
+        """The consecutive slices `samples`, cut at gaps, each piece with up to `context` slices before it."""
+        slices = self.graph.slices(period)
+        for stretch in period.stretches():
+            start, stop = max(int(samples[0]), stretch.start), min(int(samples[-1]) + 1, stretch.stop)
+            if start < stop:
+                first = max(start - context, stretch.start)
+                fields = (
+                    slices[name][first:stop] for name in ("features", "column", "similar", "targets", "flag")
+                )
+                features, column, similar, targets, flag = (
+                    torch.from_numpy(np.array(field)).to(self.trainer.device) for field in fields
+                )
+                seen = start - first
+                yield Batch(features, column, similar.long(), targets[seen:], flag[seen:], seen)
+
+    def lattice(self, similar: Tensor, without: str = "") -> Lattice:
+        return Lattice(len(self.graph.lat), self.graph.layout.wrap, similar, EDGES.get(without, ()))
+
+    def _forward(self, batch: Batch) -> Output:
+        if isinstance(self.model, Sequential):
+            return self.model.forward(batch.features)
+        if self.model.training:
+            history, _ = split_features(batch.features, self.model.sizes)
+            history[..., -1] += NOISE * torch.randn_like(history[..., -1])
+        output = self.model(batch.features, batch.column, self.lattice(batch.similar))
+        return Output._make(None if part is None else part[batch.context :] for part in output)
+
+    def loss(self, samples: Tensor) -> Tensor:
+        """In training, of the subgraph that `samples` induce. Otherwise of all validation slices at once,
+        since the correlation and smoothness terms would depend on where batches end."""
+        period = self.graph.periods[0]
+        if self.model.training:
+            groups, context, share = [samples], 0, self.params.storm_share
+        else:
+            groups = list(torch.arange(period.train, period.slices).split(self.trainer.eval_batch_size))
+            context, share = self.context, None
+        outputs, targets, flags = [], [], []
+        for batch in (batch for group in groups for batch in self.batches(period, group, context)):
+            outputs.append(self._forward(batch))
+            targets.append(batch.targets)
+            flags.append(batch.flag)
+        return total_loss(_join(outputs), torch.cat(targets), torch.cat(flags), self.weights, share)
+
+    def _before_epoch(self, epoch: int) -> None:
+        if isinstance(self.model, Magma):
+            self.model.temperature.fill_(max(0.7, 1.5 - 0.01 * epoch))
+
+    def fit(self) -> Generator[None, None, Fit]:
+        period = self.graph.periods[0]
+        train, val = (
+            torch.arange(period.train),
+            torch.tensor([period.train]),
+        )  # one sample stands for them all
+        for batch in self.batches(period, train[: self.params.batch_size], 0):
+            self.lattice(batch.similar).edges()  # refuses a graph that is not causal
+        fit = yield from self.trainer.fit(
+            self.model, self.loss, train, val, shuffle=False, before_epoch=self._before_epoch
+        )
+        if fit is None:
+            raise Stopped
+        return fit
+
+    def _variants(self, batch: Batch) -> Iterator[Output]:
+        """The whole model's output, then its output without each part."""
+        if isinstance(self.model, Sequential):
+            yield self.model(batch.features)
+            return
+        column = self.model.encode_column(batch.column)
+        for part in ["", *self.parts]:
+            features = batch.features.clone()
+            history, static = split_features(features, self.model.sizes)
+            if part in ("history", "static"):
+                (history if part == "history" else static).zero_()
+            blank = torch.zeros_like(batch.column[:1, :, :, :1])  # every node's column is then the same
+            encoded = self.model.encode_column(blank) if part == "column" else column
+            yield self.model.relate(features, encoded, self.lattice(batch.similar, part))
+
+    def _rows(self, batch: Batch) -> Tensor:
+        """[T, N, ...]: each variant's forecasts side by side, then the regime's logit if there is one."""
+        outputs = list(self._variants(batch))
+        logit = [] if outputs[0].logit is None else [outputs[0].logit[..., None]]
+        return torch.cat([*(output.forecast.flatten(2) for output in outputs), *logit], dim=2)[
+            batch.context :
+        ]
+
+    def forecast(self, period: Period) -> Generator[None, None, Forecasts]:
+        def forward(samples: Tensor) -> Tensor:
+            return torch.cat([self._rows(batch) for batch in self.batches(period, samples, self.context)])
+
+        found: list[Array] = []
+        for samples in torch.arange(period.slices).split(self.trainer.eval_batch_size):
+            if self.trainer.run.stopping:
+                raise Stopped
+            found.append(self.trainer.predict(self.model, forward, samples).cpu().numpy())
+            yield
+        rows, shape = np.concatenate(found), self.graph.slices(period)["targets"].shape
+        size = shape[2] * shape[3]
+        whole, *without = (
+            rows[..., k * size : (k + 1) * size].reshape(shape) for k in range(len(self.parts) + 1)
+        )
+        logit = rows[..., -1] if self.parts and self.graph.layout.regime else None
+        return Forecasts(whole, logit, dict(zip(self.parts, without, strict=True)))

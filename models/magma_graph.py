@@ -1,0 +1,118 @@
+"""MaGMA's four edge types over consecutive slices of a grid of patches.
+
+Node states are [T, N, D]: slices, nodes in row-major order, channels. Spatial and temporal edges are regular,
+so their means are a box filter and two shifts. Only the similarity edges need an index.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Collection
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+
+class Edge(enum.IntEnum):
+    SPATIAL = 0
+    TEMPORAL = 1
+    MULTI_STEP = 2
+    SIMILARITY = 3
+
+
+LAGS = {Edge.TEMPORAL: (1,), Edge.MULTI_STEP: (1, 2)}  # in slices, from source to receiver
+REACH = max(LAGS[Edge.MULTI_STEP])  # how far back one block sees
+
+
+def require_causal(edges: Tensor, nodes: int) -> None:
+    """Refuse edges [2, E] that run back in time: the next slice's history is this slice's target."""
+    source, receiver = edges // nodes
+    if (source > receiver).any():
+        at = int((source > receiver).int().argmax())
+        raise ValueError(f"an edge from slice {source[at]} to slice {receiver[at]} would leak the future")
+
+
+class Lattice:
+    """The subgraph that T consecutive slices induce."""
+
+    def __init__(self, rows: int, wrap: bool, similar: Tensor, without: Collection[Edge] = ()) -> None:
+        """similar: [T, N, K], each node's nearest nodes in its own slice. It sends to them."""
+        self.slices, self.nodes, _ = similar.shape
+        self.rows, self.wrap = rows, wrap
+        self.kinds = [kind for kind in Edge if kind not in without]
+        first = torch.arange(self.slices, device=similar.device) * self.nodes
+        self.receivers = (similar + first[:, None, None]).flatten(0, 1).T.contiguous()  # [K, T·N]
+        ones = torch.ones(self.slices, self.nodes, 1, device=similar.device)
+        self.degrees = torch.cat([self._sum(kind, ones) * (kind in self.kinds) for kind in Edge], dim=-1)
+
+    def _sum(self, kind: Edge, h: Tensor) -> Tensor:
+        """[T, N, D]: the sum of the sources' states at each receiver."""
+        if kind is Edge.SPATIAL:
+            return _Symmetric.apply(h, self)  # type: ignore[no-untyped-call,no-any-return]
+        if kind is Edge.SIMILARITY:
+            flat = h.flatten(0, 1)
+            total = torch.zeros_like(flat)
+            for receivers in self.receivers:
+                total.index_add_(0, receivers, flat)
+            return total.view_as(h)
+        first, *others = (F.pad(h, (0, 0, 0, 0, lag, 0))[: self.slices] for lag in LAGS[kind])
+        return sum(others, first)
+
+    def neighbours(self, h: Tensor) -> Tensor:
+        """The sum over the eight neighbours, as a sum along rows and then along columns."""
+        grid = h.unflatten(1, (self.rows, -1))
+        line = grid.clone()
+        line[:, :, 1:] += grid[:, :, :-1]
+        line[:, :, :-1] += grid[:, :, 1:]
+        if self.wrap:
+            line[:, :, 0] += grid[:, :, -1]
+            line[:, :, -1] += grid[:, :, 0]
+        box = line - grid
+        box[:, 1:] += line[:, :-1]
+        box[:, :-1] += line[:, 1:]
+        return box.flatten(1, 2)
+
+    def means(self, h: Tensor) -> Tensor:
+        """[T, N, D] → [4, T, N, D]: the mean of the sources' states for each edge type; 0 with no source."""
+        sums = [self._sum(kind, h) if kind in self.kinds else torch.zeros_like(h) for kind in Edge]
+        return torch.stack(sums) / self.degrees.clamp(min=1).movedim(-1, 0)[..., None]
+
+    def shares(self) -> Tensor:
+        """[T, N, 4]: each type's share of the edges into a node."""
+        return self.degrees / self.degrees.sum(dim=-1, keepdim=True).clamp(min=1)
+
+    def edges(self) -> dict[Edge, Tensor]:
+        """The same graph as lists [2, E] of sources and receivers, checked for causality."""
+        node = torch.arange(self.slices * self.nodes, device=self.receivers.device)
+        row, column = (
+            node[: self.nodes] // (self.nodes // self.rows),
+            node[: self.nodes] % (self.nodes // self.rows),
+        )
+        apart = (column[:, None] - column).abs()
+        if self.wrap:
+            apart = torch.minimum(apart, self.nodes // self.rows - apart)
+        adjacent = (torch.maximum((row[:, None] - row).abs(), apart) == 1).nonzero().T
+        lists = {
+            Edge.SPATIAL: (adjacent[:, None] + node[:: self.nodes, None]).flatten(1),
+            Edge.SIMILARITY: torch.stack([node.repeat(len(self.receivers)), self.receivers.flatten()]),
+        }
+        for kind, lags in LAGS.items():
+            pairs = torch.cat([torch.stack([node, node + lag * self.nodes]) for lag in lags], dim=1)
+            lists[kind] = pairs[:, (pairs[1] >= 0) & (pairs[1] < len(node))]
+        for pairs in lists.values():
+            require_causal(pairs, self.nodes)
+        return {kind: lists[kind] for kind in self.kinds}
+
+
+class _Symmetric(torch.autograd.Function):
+    """The spatial sum is its own transpose, which spares autograd a copy for every slice assignment."""
+
+    @staticmethod
+    def forward(ctx: torch.autograd.function.FunctionCtx, h: Tensor, lattice: Lattice) -> Tensor:
+        ctx.lattice = lattice  # type: ignore[attr-defined]
+        return lattice.neighbours(h)
+
+    @staticmethod
+    def backward(ctx: torch.autograd.function.FunctionCtx, gradient: Tensor) -> tuple[Tensor, None]:
+        return ctx.lattice.neighbours(gradient), None  # type: ignore[attr-defined]
