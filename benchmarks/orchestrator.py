@@ -1,4 +1,4 @@
-"""The orchestrator beside its peers on a private Slurm, and alone on large campaigns. Run it with `make bench`."""
+"""The orchestrator beside its peers on a private Slurm, and alone on large campaigns: `make bench`."""
 
 from __future__ import annotations
 

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from campaign.errors import InputError as InputError
     from campaign.files import fingerprint as fingerprint
     from campaign.files import replacing as replacing
+    from campaign.records import Group as Group
+    from campaign.records import RunRecord as RunRecord
     from campaign.results import Results as Results
     from campaign.results import load as load
     from campaign.run import Diverged as Diverged
@@ -23,10 +25,12 @@ if TYPE_CHECKING:
 _HOMES = {
     "DataPath": "task",
     "Diverged": "run",
+    "Group": "records",
     "InputError": "errors",
     "Params": "task",
     "Results": "results",
     "Run": "run",
+    "RunRecord": "records",
     "Task": "task",
     "fingerprint": "files",
     "load": "results",

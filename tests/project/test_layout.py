@@ -1,0 +1,76 @@
+import ast
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import click
+import pytest
+
+import campaign
+from campaign.cli import cli
+
+ROOT = Path(__file__).parents[2]
+
+
+def imports(folder):
+    for path in (ROOT / folder).rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Import):
+                yield from ((path, alias.name, None) for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                yield from ((path, node.module or "", alias.name) for alias in node.names)
+
+
+@pytest.mark.parametrize(
+    ("folder", "barred"),
+    [("campaign", {"campaign_jobs", "campaign_models", "torch"}), ("models", {"campaign", "campaign_jobs"})],
+)
+def test_imports_run_one_way(folder, barred):
+    # The probe is the one task in campaign/, and executes on a worker.
+    wrong = [(path, module) for path, module, _ in imports(folder) if module.partition(".")[0] in barred]
+    assert [each for each in wrong if each[0].name != "probe.py"] == []
+
+
+def test_studies_use_only_public_names():
+    import campaign.report as report
+
+    public = {"campaign": campaign.__all__, "campaign.report": report.__all__}
+    used = [each for each in imports("jobs") if each[1].partition(".")[0] == "campaign"]
+    assert used and [each for each in used if each[2] not in public.get(each[1], ())] == []
+
+
+def commands(command):
+    yield command
+    if isinstance(command, click.Group):
+        context = click.Context(command)
+        for name in command.list_commands(context):
+            yield from commands(command.get_command(context, name))
+
+
+def test_every_help_has_an_example():
+    helps = {command.name: command.help for command in commands(cli)}
+    assert {"submit", "audit", "import"} < helps.keys()
+    assert [name for name, text in helps.items() if "Example" not in text or " campaign " not in text] == []
+
+
+def test_the_wheel_holds_every_source_file_under_our_own_names(tmp_path):
+    names = {"campaign": "campaign", "models": "campaign_models", "jobs": "campaign_jobs"}
+    names |= {"manifests": "campaign_manifests", "sbatch_templates": "campaign_sites"}
+    source = tmp_path / "source"
+    source.mkdir()
+    subprocess.run(
+        ["cp", "-r", *names, "setup.cfg", "pyproject.toml", "README.md", source], cwd=ROOT, check=True
+    )
+    subprocess.run(
+        [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", tmp_path, source], check=True
+    )
+    packed = {
+        name for name in zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist() if ".dist-info/" not in name
+    }
+    assert packed == {
+        f"{installed}/{path.relative_to(ROOT / folder)}"
+        for folder, installed in names.items()
+        for path in (ROOT / folder).rglob("*")
+        if path.is_file() and "__pycache__" not in path.parts
+    }
