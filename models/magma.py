@@ -57,13 +57,13 @@ class Persistence(nn.Module):
         last = F.pad(
             history[..., -1] * self.gain + self.shift, (0, self.sizes.outputs - self.sizes.variables)
         )
-        return last[..., None, :] + change.unflatten(-1, (self.sizes.horizons, self.sizes.outputs))
+        return last[..., None, :] + torch.unflatten(change, -1, (self.sizes.horizons, self.sizes.outputs))
 
 
 def split_features(features: Tensor, sizes: Sizes) -> tuple[Tensor, Tensor]:
     """[..., F] → history [..., V, W] and the static features."""
     count = sizes.variables * sizes.window
-    return features[..., :count].unflatten(-1, (sizes.variables, sizes.window)), features[..., count:]
+    return torch.unflatten(features[..., :count], -1, (sizes.variables, sizes.window)), features[..., count:]
 
 
 def _mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
@@ -104,7 +104,7 @@ class Column(nn.Module):
         if column.is_cuda:
             pooled = self._pool(self.gru(self.embed(column))[0])
         else:
-            parts = column.split(max(1, CPU_ROWS // len(column)), dim=1)
+            parts = torch.split(column, max(1, CPU_ROWS // len(column)), dim=1)
             pooled = torch.cat([self._pool(self._rise(part)) for part in parts])
         encoded: Tensor = self.out(pooled)
         return encoded
@@ -183,8 +183,8 @@ class Magma(nn.Module):
         if self.column is None or self.gamma is None:
             return column.new_zeros(len(column), 1, 1)
         encoded = self.column(column.permute(2, 0, 3, 1).flatten(1, 2))
-        scaled: Tensor = (0.5 + 1.5 * self.gamma(encoded).sigmoid()) * encoded
-        return scaled.unflatten(0, (len(column), -1))
+        scaled = (0.5 + 1.5 * self.gamma(encoded).sigmoid()) * encoded
+        return torch.unflatten(scaled, 0, (len(column), -1))
 
     def relate(self, features: Tensor, column: Tensor, lattice: Lattice) -> Output:
         """The rest of the network, from the features and the encoded column."""

@@ -61,7 +61,7 @@ class Lattice:
 
     def neighbours(self, h: Tensor) -> Tensor:
         """The sum over the eight neighbours, as a sum along rows and then along columns."""
-        grid = h.unflatten(1, (self.rows, -1))
+        grid = torch.unflatten(h, 1, (self.rows, -1))
         line = grid.clone()
         line[:, :, 1:] += grid[:, :, :-1]
         line[:, :, :-1] += grid[:, :, 1:]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -44,7 +44,7 @@ def examples(figure: Figure, summary: Summary, variable: str) -> None:
         for column, (name, example) in enumerate(patches["examples"].items()):
             axis = axes[row * len(MARKERS) + column]
             known = ~np.isnan(example["observed"])
-            style = {"marker": "." if known.sum() < 40 else "", "lw": 0.9}
+            style: dict[str, Any] = {"marker": "." if known.sum() < 40 else "", "lw": 0.9}
             axis.plot(since, example["observed"], color="black", label="observed", **style)
             axis.plot(
                 since,

@@ -129,7 +129,9 @@ class Network:
         if self.model.training:
             groups, context, share = [samples], 0, self.params.storm_share
         else:
-            groups = list(torch.arange(period.train, period.slices).split(self.trainer.eval_batch_size))
+            groups = list(
+                torch.split(torch.arange(period.train, period.slices), self.trainer.eval_batch_size)
+            )
             context, share = self.context, None
         outputs, targets, flags = [], [], []
         for batch in (batch for group in groups for batch in self.batches(period, group, context)):
@@ -185,7 +187,7 @@ class Network:
             return torch.cat([self._rows(batch) for batch in self.batches(period, samples, self.context)])
 
         found: list[Array] = []
-        for samples in torch.arange(period.slices).split(self.trainer.eval_batch_size):
+        for samples in torch.split(torch.arange(period.slices), self.trainer.eval_batch_size):
             if self.trainer.run.stopping:
                 raise Stopped
             found.append(self.trainer.predict(self.model, forward, samples).cpu().numpy())

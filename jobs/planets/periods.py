@@ -76,7 +76,7 @@ def _leading(slices: int, held_out: float) -> int:
 
 def _refuse_gaps(archive: Archive, used: Array, layout: Layout) -> None:
     gaps = _gaps(archive)
-    gaps = gaps[np.isin(gaps, used) & np.isin(gaps + 1, used)]
+    gaps = gaps[np.isin(gaps, used) | np.isin(gaps + 1, used)]
     if layout.year:  # a year that is not used need not be there
         years = archive.series("year")
         gaps = gaps[years[gaps + 1] - years[gaps] <= 1]

@@ -130,7 +130,12 @@ def _by_variable(runs: list[Scored]) -> Iterator[Table]:
         yield Table(f"r2-{number}", caption, wide, dict.fromkeys(variables, "z.3f"), folded=number > 1)
     caption = "MAE, RMSE and R² by period, horizon, variable and model, scaled and in the files' units."
     yield Table(
-        "errors", caption, means.reset_index(), dict.fromkeys(means, ".4g"), data=everything, folded=True
+        "errors",
+        caption,
+        means.reset_index(),
+        dict.fromkeys(means.columns, ".4g"),
+        data=everything,
+        folded=True,
     )
 
 

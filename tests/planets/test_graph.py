@@ -146,6 +146,7 @@ BAD = {
     r"'u' has the dimensions .*`level` names \(null\)": (DATA, {"level": None}),
     r"gap in time: about 3 steps .* time 2675.16.*99.nc.*allow_gaps": (DATA.drop_isel(time=[50, 51, 52]), {}),
     r"gap in time: about 10 steps": (YEARS.drop_isel(time=range(55, 65)), BY_YEAR),
+    r"gap in time: about 15 steps": (YEARS.drop_isel(time=range(170, 185)), BY_YEAR),
     r"Time repeats": (DATA.isel(time=[0, 1, 2, 2, 3]), {}),
     r"uneven": (DATA.assign_coords(time=[0, 0.5, *range(1, 119)]), {}),
     r"too short: validation gets 6 slices of 2 steps, and horizon 6 needs 7": (DATA.isel(time=slice(60)), {}),
