@@ -3,7 +3,6 @@ import csv
 import itertools
 import shutil
 from dataclasses import replace
-from importlib.resources import files
 
 import made_up_results as made_up
 import numpy as np
@@ -15,7 +14,7 @@ from campaign.records import Attempt, Group, Outcome, RunRecord, State
 from campaign.report import Figure, Finding, Section, Table, Text
 from campaign.report.build import write as write_report
 from campaign_jobs.stations.network import Station
-from campaign_jobs.stations.report import published, sections
+from campaign_jobs.stations.report import quoted, sections
 from campaign_jobs.stations.summary import Reference, Summary
 
 MODELS = ["mtgode", "agcrn"]
@@ -48,7 +47,8 @@ def finished(tmp_path_factory):
 
 
 @pytest.fixture
-def results(finished, tmp_path):
+def results(finished, tmp_path, monkeypatch):
+    monkeypatch.delenv("CAMPAIGN_PUBLISHED", raising=False)
     own = replace(copy.deepcopy(finished), folder=replace(finished.folder, path=tmp_path / "trial"))
     shutil.copytree(finished.folder.path, own.folder.path)
     return own
@@ -190,24 +190,37 @@ def test_synthetic_data_and_a_stride_that_skips_hours_are_called_out(results):
     assert "The data is synthetic" in findings and "only 2 of the day's 24 hours" in findings
 
 
-def test_published_figures_stand_beside_ours_on_the_studys_stations(results):
-    rows = csv.DictReader(
-        files(published.__package__).joinpath("published_stations.csv").read_text().splitlines()
-    )
-    saws = [Station(row["name"], "", float(row["latitude"]) + 4e-4, float(row["longitude"])) for row in rows]
-    assert published.study_stations(saws) == 32
-    assert published.study_stations([Station("03315859", "", 0, 0)]) == 1
-    edit(results, Reference, lambda it, _: setattr(it.dataset, "stations", saws[:8]))
+def move(results, stations):
+    edit(results, Reference, lambda it, _: setattr(it.dataset, "stations", stations))
+
+
+def test_headline_figures_stand_beside_ours_on_a_saws_network(results):
+    move(results, [Station(f"000000{n} 1", "made up", -30, 25 + n / 10) for n in range(8)])
     found = tables(results)
     beside = found["published-mae"].set_index("forecaster")
-    assert beside["published"].to_dict() == {
-        "agcrn": 2.197,
-        "mtgode": 2.108,
-        "persistence": 5.318,
-        "training mean": 5.005,
-    }
+    expected = {"agcrn": 2.197, "mtgode": 2.108, "persistence": 5.318, "training mean": 5.005}
+    assert beside["published"].to_dict() == expected
     assert beside["ours"]["agcrn"] == found["baselines"].set_index("forecaster")["MAE"]["agcrn"]
-    assert found["published-pr-auc"]["published"][0] == 0.167
+    assert found["published-pr-auc"]["published"][0] == 0.167 and "may differ" in prose(results)
+    move(results, [Station(f"SFM0006849{n}", "NOAA's", -30, 25) for n in range(8)])
+    assert "published-mae" not in tables(results)
+
+
+def test_all_published_tables_need_the_studys_own_stations(results, shared, monkeypatch):
+    monkeypatch.setenv("CAMPAIGN_PUBLISHED", str(folder := shared / "data/published"))
+    assert "published-mae" not in tables(results)
+    rows = list(csv.DictReader((folder / "saws_stations.csv").read_text().splitlines()))
+    placed = [Station("x", "", float(row["latitude"]) + 4e-4, float(row["longitude"])) for row in rows[:4]]
+    move(results, placed + [Station(row["climate_number"], "", 0, 0) for row in rows[4:8]])
+    assert "include 8 of the study's 32" in prose(results)
+    assert len(tables(results)["published-mae-at-lead"]) == 4 * 6
+    figures, _ = quoted.quoted(placed)
+    assert quoted.HEADLINES.items() <= figures.items()
+
+
+def test_unreadable_published_tables_are_named(results, tmp_path, monkeypatch):
+    monkeypatch.setenv("CAMPAIGN_PUBLISHED", str(tmp_path))
+    assert "saws_stations.csv cannot be read" in prose(results)
 
 
 def test_equal_models_tie(results):

@@ -6,18 +6,15 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from campaign import Results
+from campaign import Group, Results
 from campaign.report import Cell, Table, Text, cells, colours, compare, label, listed
 from campaign_jobs.stations.summary import REFERENCE, SUMMARY, Dataset, Errors, Reference, Summary
 from campaign_jobs.stations.variables import UNITS
-
-if TYPE_CHECKING:
-    from campaign.records import Group
 
 REGRESSION = "stations.regression"
 DETECTION = "stations.detection"

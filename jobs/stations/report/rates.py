@@ -40,7 +40,7 @@ def section(results: Results, group: str) -> Section:
     elif healthy.empty:
         finding = "No rate is healthy, so the rate diagnostic picks none. Try lower rates, or more epochs."
     else:
-        row = healthy.index[healthy.argmin()]
+        row = healthy.index[int(healthy.argmin())]
         bold = {(row, column) for column in frame.columns}
         finding = f"The rate diagnostic picks {frame['rate'][row]:g}, with validation loss {healthy[row]:.3f}"
         if (gain := 1 - healthy[row] / frame[losses[1]][0]) > 0:
