@@ -12,7 +12,7 @@ import argparse
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -34,30 +34,35 @@ X, Y = torch.rand(4063, 14, 10), torch.rand(4063, 1)
 Forward = Callable[[Tensor], Tensor]
 
 
-def epoch(model: nn.Module, forward: Forward) -> None:
-    """One epoch through the trainer: batches, Adam, validation and the saved weights."""
+def epoch(model: nn.Module, forward: Forward) -> float:
+    """One epoch through the trainer, with its batches, Adam and validation."""
     params = TrainingParams(max_epochs=1, eval_batch_size=512, device="cpu")
+    marks = []
+
+    def mark(*epoch: int) -> dict[str, float]:
+        marks.append(time.process_time())
+        return {}
+
+    def loss(rows: Tensor) -> Tensor:
+        return nn.functional.mse_loss(forward(X.index_select(0, rows)), Y.index_select(0, rows))
+
     with tempfile.TemporaryDirectory() as folder:
-        trainer = Trainer(Run({}, 0, folder), params)
-        finish(trainer.fit(model, lambda rows: nn.functional.mse_loss(forward(X[rows]), Y[rows]), TRAIN, VAL))
+        finish(
+            Trainer(Run({}, 0, folder), params).fit(model, loss, TRAIN, VAL, before_epoch=mark, extras=mark)
+        )
+    return marks[1] - marks[0]
 
 
-def passes(model: nn.Module, forward: Forward) -> None:
+def passes(model: nn.Module, forward: Forward) -> float:
     """An epoch's forward and backward passes alone."""
-    weights = list(model.parameters())
+    weights, start = list(model.parameters()), time.process_time()
     for x, y in zip(X[:3668].split(64), Y[:3668].split(64), strict=True):
         torch.autograd.grad(nn.functional.mse_loss(forward(x), y), weights)
+    return time.process_time() - start
 
 
-def least(works: list[Callable[[], None]], rounds: int) -> list[float]:
-    def seconds(work: Callable[[], None]) -> float:
-        start = time.process_time()
-        work()
-        return time.process_time() - start
-
-    return [
-        min(times) for times in zip(*([seconds(work) for work in works] for _ in range(rounds)), strict=True)
-    ]
+def least(works: Sequence[Callable[[], float]], rounds: int) -> list[float]:
+    return [min(times) for times in zip(*([work() for work in works] for _ in range(rounds)), strict=True)]
 
 
 def main() -> None:

@@ -52,7 +52,12 @@ def parse_numbers(
     """
     text = pc.utf8_trim(text, _PADDING)
     try:
-        values = pc.if_else(pc.equal(text, ""), "nan", text).cast(pa.float64()).to_numpy().copy()
+        values = (
+            pc.if_else(pc.equal(text, ""), "nan", pc.replace_substring(text, ",", "."))
+            .cast(pa.float64())
+            .to_numpy()
+            .copy()
+        )
         unreadable = np.isinf(values)
     except pa.ArrowInvalid:
         values, unreadable = _spelled_numbers(pc.utf8_lower(text), words or {})
@@ -165,11 +170,13 @@ class Table(dict[str, Column]):
     def without_notes(self) -> Table:
         """Drop empty rows, remarks in a single cell, comments, totals and repeats of the header."""
         columns = list(self.values())
-        filled, repeats = np.zeros((2, len(self.rows)), np.int16)
+        filled, repeats = np.zeros(len(self.rows), np.int16), np.ones(len(self.rows), bool)
         for column in columns:
-            filled += column.matches("(?s).+")
-            repeats += column.matches("(?i)" + re.escape(column.name.strip(_PADDING)))
+            if (filled < 2).any():
+                filled += column.matches("(?s).+")
+            if repeats.any():
+                repeats &= column.matches("(?i)" + re.escape(column.name.strip(_PADDING)))
         summary = next(iter(self.values())).matches(f"(?i)#( .*)?|({TOTALS}):?")
         if summary.any() and (dates := self.get("time") or self.get("year")):
             summary &= ~dates.matches(r"[^#]*\d.*")  # a station may be called SUM
-        return self.keeping((filled > 1) & (repeats < len(columns)) & ~summary)
+        return self.keeping((filled > 1) & ~repeats & ~summary)
