@@ -25,8 +25,8 @@ def audit(folder: Path) -> None:
     """Check the station models against reference vectors.
 
     Runs MTGODE, STGODE, AGCRN and CLCRN in float64 with the sizes, weights and inputs in DIR's mtgode.npz,
-    stgode.npz, agcrn.npz and clcrn.npz, and compares outputs and every gradient. Without DIR, uses the vectors
-    that ship with campaign. Exits 1 if an absolute error exceeds 1e-6.
+    stgode.npz, agcrn.npz and clcrn.npz, and compares outputs and every gradient. Without DIR, uses the
+    vectors that ship with campaign. Exits 1 if an absolute error exceeds 1e-6.
 
     \b
     Example:

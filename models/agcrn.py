@@ -25,7 +25,7 @@ class Filter(nn.Module):
         self.bias = nn.Parameter(torch.empty(embedding, outputs))
 
     def forward(self, node: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        """The part due to the spread inputs, [N, outputs, T·B], and the state's weights, [N, outputs, K·U]."""
+        """The part due to the spread inputs [N, outputs, T·B], and the state's weights [N, outputs, K·U]."""
         on_input, on_state = (
             torch.tensordot(node, pool.flatten(1, 2), dims=1).mT for pool in self.weight.split(self.parts, 2)
         )

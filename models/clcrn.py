@@ -75,7 +75,7 @@ class Kernel(nn.Module):
         self.register_buffer("gain", dense(gain) + torch.eye(stations), persistent=False)
 
     def forward(self, stored: bool, updates: int = 0) -> Tensor:
-        """With the `stored` statistics, or with the current ones, to which the stored move `updates` times."""
+        """With the `stored` statistics, or the current ones, to which the stored move `updates` times."""
         # Features barely vary over a region, so reduced precision would erase them.
         with torch.autocast(self.gain.device.type, enabled=False):
             z: Tensor = self.mlp[0](self.features.tanh())

@@ -10,10 +10,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from campaign_models.dropout import Dropout
 from campaign_models.ode import Solver, integrate
 
 TAPS = (2, 3, 6, 7)
 REACH = max(TAPS) - 1  # positions that each temporal step uses up
+CPU_SAMPLES = 16  # at a time: a whole batch's 180 MB of propagated signals would overflow a CPU's cache
 
 
 class MTGODE(nn.Module):
@@ -56,7 +58,7 @@ class MTGODE(nn.Module):
         self.lift = nn.Linear(features, width)
         self.filters = nn.ModuleDict({str(n): nn.Conv1d(width, width // len(TAPS), n) for n in TAPS})
         self.gates = nn.ModuleDict({str(n): nn.Conv1d(width, width // len(TAPS), n) for n in TAPS})
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
         self.fwd = nn.Linear((space_steps + 1) * width, width)
         self.rev = nn.Linear((space_steps + 1) * width, width)
         self.norm = nn.LayerNorm([width, stations])
@@ -120,21 +122,24 @@ class MTGODE(nn.Module):
 
     def encode(self, x: Tensor) -> Tensor:
         """The state at the last position after all temporal steps, [B, C, N]."""
-        padding = REACH * self.time_steps + 1 - x.shape[1]
-        if padding < 0:
+        reach = REACH * self.time_steps + 1
+        if x.shape[1] > reach:
             raise ValueError(
-                f"MTGODE with {self.time_steps} time steps sees {x.shape[1] + padding} hours, not {x.shape[1]}. "
+                f"MTGODE with {self.time_steps} time steps sees {reach} hours, not {x.shape[1]}. "
                 f"Each further time step adds {REACH}."
             )
-        x = functional.pad(x.permute(2, 3, 1, 0), (0, 0, padding, 0)).contiguous()
         (kernel, bias), read_out = self.convolution(), self.read_out()
         # The first state is affine in x, so the first step convolves F channels instead of C.
         on_x = torch.einsum("ocj,cf->ofj", kernel, self.lift.weight), bias + kernel.sum(-1) @ self.lift.bias
-        z = functional.conv2d(x[:, :, REACH:], self.lift.weight[..., None, None], self.lift.bias)
-        z = torch.add(z, self.field(x, on_x, read_out), alpha=self.time_step)
-        for _ in range(self.time_steps - 1):
-            z = torch.add(z[:, :, REACH:], self.field(z, (kernel, bias), read_out), alpha=self.time_step)
-        return z.squeeze(2).permute(2, 1, 0)
+        ends = []
+        for part in x.split(CPU_SAMPLES if x.is_cpu else len(x)):
+            padded = functional.pad(part.permute(2, 3, 1, 0), (0, 0, reach - x.shape[1], 0)).contiguous()
+            z = functional.conv2d(padded[:, :, REACH:], self.lift.weight[..., None, None], self.lift.bias)
+            z = torch.add(z, self.field(padded, on_x, read_out), alpha=self.time_step)
+            for _ in range(self.time_steps - 1):
+                z = torch.add(z[:, :, REACH:], self.field(z, (kernel, bias), read_out), alpha=self.time_step)
+            ends.append(z.squeeze(2).permute(2, 1, 0))
+        return torch.cat(ends)
 
     def forward(self, x: Tensor) -> Tensor:
         z = self.norm(self.encode(x)).mT

@@ -15,11 +15,13 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 from torch.nn import functional
 
+from campaign_models.dropout import Dropout
 from campaign_models.graphs import normalised
 from campaign_models.ode import Solver, integrate
 
 BRANCHES = ("geo0", "geo1", "geo2", "sem0", "sem1", "sem2")
 RK4_STEP = 0.75  # the field's eigenvalues reach -3, and RK4 is stable while |step · eigenvalue| < 2.78
+CPU_SAMPLES = 16  # at a time in evaluation, where samples are independent, to stay in a CPU's cache
 
 
 class Causal(nn.Module):
@@ -57,7 +59,7 @@ class Stage(nn.Module):
         self.norm = nn.BatchNorm1d(len(BRANCHES) * stations)
 
     def field(self, graphs: Tensor, start: Tensor) -> Callable[[Tensor], Tensor]:
-        """f(Z) = ½ σ(a) Â Z + Z W + Ω Z - 3 Z + Z₀, with the three products along stations, channels, hours."""
+        """f(Z) = ½ σ(a) Â Z + Z W + Ω Z - 3 Z + Z₀: products along stations, channels and hours."""
         branches, stations, history, _, width = start.shape
         # The authors' program does not differentiate Z₀, so it does not follow the gradient of its loss.
         source = start if self.true_gradient else start.detach()
@@ -119,7 +121,7 @@ class STGODE(nn.Module):
         self.conv2 = Causal(width, middle, dilation=2)
         self.conv3 = Causal(middle, width, dilation=4)
         self.skip = Causal(features, width)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
         self.stage1 = Stage(graphs.shape[1], history, width, tau, true_gradient, solver)
         self.stage2 = Stage(graphs.shape[1], history, width, tau, true_gradient, solver)
         self.head1 = nn.Linear(history * width, head_width or 32 * horizon)
@@ -134,6 +136,8 @@ class STGODE(nn.Module):
         return (z + skipped).relu()
 
     def forward(self, x: Tensor) -> Tensor:
+        if x.is_cpu and not self.training and len(x) > CPU_SAMPLES:
+            return torch.cat([self.forward(part) for part in x.split(CPU_SAMPLES)])
         z = self.stage2(self.graphs, self.stage1(self.graphs, self.convolve(x)).relu())
         y: Tensor = self.head2(self.head1(z.amax(0).permute(2, 0, 1, 3).flatten(2)).relu())
         return y.view(*y.shape[:2], self.horizon, -1).transpose(1, 2)
