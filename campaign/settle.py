@@ -68,12 +68,16 @@ def _same_process(pid: int, mark: str) -> bool:
     return bool(now) and abs(float(now) - float(mark)) < 2
 
 
+def _can_tell(worker: Worker, rows: dict[str, Row] | None) -> bool:
+    return rows is not None if worker.job else worker.node == os.uname().nodename
+
+
 def is_gone(worker: Worker, rows: dict[str, Row] | None) -> bool:
-    if not worker.job:
-        return worker.node == os.uname().nodename and not _same_process(worker.pid, worker.born)
-    if rows is None:
+    if not _can_tell(worker, rows):
         return False
-    row = rows.get(worker.job)
+    if not worker.job:
+        return not _same_process(worker.pid, worker.born)
+    row = (rows or {}).get(worker.job)
     if row is None or not row.live:
         return True
     if row.state == "COMPLETING":  # its processes may be writing their checkpoints
@@ -106,8 +110,10 @@ def settle(index: Index, assume_gone: bool = False) -> View:
             view = View(warning=f"Slurm did not answer, so running and queued work may have ended: {error}")
     if view.rows is not None:
         _settle_jobs(index, view, jobs)
+    elif assume_gone:
+        index.record(*(dataclasses.replace(job, state="GONE", ended=time.time()) for job in jobs))
     for worker in workers:
-        if assume_gone or is_gone(worker, view.rows):
+        if is_gone(worker, view.rows) or (assume_gone and not _can_tell(worker, view.rows)):
             _bury(index, worker)
     _close_attempts(index)
     if view.rows is not None:

@@ -50,7 +50,13 @@ def give(
         proposal = propose(view)
         known = {"token": index.facts.token or os.urandom(3).hex(), **facts}
         if not local and not index.read_only:
+            if view.own_rows() and index.facts.user != client.me():
+                raise CampaignError(
+                    f"{index.facts.user} has jobs queued for this campaign. Let them end first."
+                )
             known |= {"user": client.me(), "cluster": limits.tables().config.get("ClusterName", "")}
+            if known["cluster"] != index.facts.cluster:
+                known["excluded"] = []
         if index.order(proposal.order | {"facts": known}):
             return view, proposal.notes
 

@@ -177,7 +177,11 @@ def judge(
 
     log = files.tail(folder.log(attempt.run, attempt.number))
     end = _failure(record, stop, log)
-    done.outcome, done.cause, done.detail = end.outcome, end.cause, end.detail.strip()[:500]
+    done.outcome, done.cause, done.detail = (
+        end.outcome,
+        end.cause,
+        end.detail.strip()[:500].encode(errors="replace").decode(),
+    )
     if end.cause is Cause.OUT_OF_MEMORY:
         done.outcome = Outcome.INTERRUPTED if attempt.shared else Outcome.FAILED
         done.detail = _memory_advice(done.detail, done.peak_memory, memory)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import getpass
 import os
+import pwd
 import re
 import shutil
 import subprocess
@@ -90,7 +90,11 @@ def call(*command: str, stdin: str = "") -> str:
 
 
 def me() -> str:
-    return os.environ.get("SLURM_JOB_USER") or getpass.getuser()
+    """Not from $USER, which `su` can leave wrong: another user's queue would make our jobs look dead."""
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:  # a compute node need not know its users' names
+        return str(os.getuid())
 
 
 def _moment(text: str) -> float:
@@ -100,13 +104,16 @@ def _moment(text: str) -> float:
 def parse_queue(text: str) -> dict[str, Row]:
     rows = {}
     for line in text.splitlines():
-        parts = line.removesuffix("|").split("|", 12)  # the name comes last, as it may hold anything
+        # The name comes last, as it may hold anything.
+        parts = [part.strip() for part in line.strip().removesuffix("|").split("|", 12)]
         if len(parts) == 13 and parts[2].isdigit():
             id, state, restarts, submitted, started, ended, left, preempted, *words = parts
             moments = _moment(submitted), _moment(started), _moment(ended)
             rows[id] = Row(
                 id, state, int(restarts), *moments, units.seconds(left), preempted.isdigit(), *words
             )
+    if "|" in text and not rows:  # to take this for an empty queue would declare every worker dead
+        raise SlurmError(f"squeue printed something unexpected: {text[:200]}")
     return rows
 
 

@@ -63,8 +63,25 @@ class Allocation:
         """Whether the command that started this worker has died."""
         return self._parent not in (0, os.getppid())
 
-    def update(self, rows: dict[str, Row] | None) -> None:
-        """Take note of the queue."""
+    def row(self) -> Row | None:
+        return None
+
+    def update(self, row: Row | None) -> None:
+        if row and row.state == "RUNNING" and row.restarts == self.worker.restarts:
+            self.deadline = math.inf if row.left is None else time.monotonic() + row.left
+
+    def left(self, confirm: bool) -> float:
+        """Seconds to the time limit, which moves when a job is suspended or extended."""
+        if confirm and self.deadline - time.monotonic() < self.warning:
+            self.update(self.row())
+        return self.deadline - time.monotonic()
+
+    def is_held(self) -> bool:
+        """Whether this is a job that Slurm has neither ended nor requeued."""
+        row = self.row()
+        return bool(
+            row and row.state == "RUNNING" and row.restarts == self.worker.restarts and not row.preempted
+        )
 
     def why_signalled(self, index: Index) -> str:
         return "PREEMPTED"
@@ -88,7 +105,7 @@ class SlurmAllocation(Allocation):
         self.deadline = time.monotonic() + limit
         if row := self.row():
             worker.born, worker.queued = str(row.submitted), max(0.0, row.started - row.submitted)
-            self.update({row.id: row})
+            self.update(row)
         left, stated = self.deadline - time.monotonic(), float(pool.settings.get("warning", math.inf))
         self.warning = stated if stated < left else min(left / 4, LONGEST_WARNING)
 
@@ -96,11 +113,6 @@ class SlurmAllocation(Allocation):
         with contextlib.suppress(SlurmError):
             return client.queue(client.me()).get(self.worker.job)
         return None
-
-    def update(self, rows: dict[str, Row] | None) -> None:
-        row = (rows or {}).get(self.worker.job)
-        if row and row.state == "RUNNING" and row.restarts == self.worker.restarts:
-            self.deadline = math.inf if row.left is None else time.monotonic() + row.left
 
     def why_signalled(self, index: Index) -> str:
         """SIGTERM is the same for a cancel, a requeue and a time limit; the job's state tells them apart."""

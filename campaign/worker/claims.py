@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import heapq
+import itertools
 import json
 import time
 from collections.abc import Iterator
@@ -22,6 +23,7 @@ FINGERPRINT_SECONDS = 60
 class Claims:
     def __init__(self, index: Index, pool: Pool, allocation: Allocation) -> None:
         self.index, self.pool, self.allocation = index, pool, allocation
+        self.urgent = ""  # a run whose retry should not wait for its turn
         self._heap: list[tuple[int, int, str]] = []
         self._fingerprints: dict[str, tuple[float, str]] = {}
 
@@ -62,7 +64,9 @@ class Claims:
 
     def take(self, whole: bool, idle: bool) -> list[Claim]:
         """Claim the runs of one process. `whole`: the allocation has just begun. `idle`: the card is free."""
-        for run in self.waiting():
+        urgent = [run for run in [self.index.runs.get(self.urgent)] if run and self._rank(run)]
+        self.urgent = ""
+        for run in itertools.chain(urgent, self.waiting()):
             if rules.needs_whole_allocation(run) and not whole:
                 continue
             alone = rules.needs_solitude(run)

@@ -12,13 +12,14 @@ from campaign.records import Attempt, Cause, Outcome, Pool, State
 from campaign.settle import View
 from campaign.slurm import client
 from campaign.slurm.client import SlurmError
+from campaign.worker.claims import Claims
 
 SHARE_OF_TIME = 0.05  # each check reads every run, so in a huge campaign they are spaced out
 
 
 class Guard:
-    def __init__(self, index: Index, pool: Pool) -> None:
-        self.index, self.pool = index, pool
+    def __init__(self, index: Index, pool: Pool, claims: Claims) -> None:
+        self.index, self.pool, self.claims = index, pool, claims
         self._suspects: set[str] = set()  # recipes with failures that have not been looked into
         self._next = 0.0
         self._steered: set[tuple[str, str]] = set()
@@ -33,14 +34,19 @@ class Guard:
             self._exclude(node, attempts)
         for recipe in self._suspects:
             if failures := patterns.common_error(self.index, recipe, time.time()):
-                node = failures[0].node
-                if node in self.index.facts.excluded and patterns.could_be_the_node(failures):
-                    continue
-                if not (patterns.could_be_the_node(failures) and self._exclude(node, failures)):
-                    self._halt(recipe, failures)
+                self._respond(recipe, failures)
         self._suspects.clear()
         spent = time.monotonic() - began
         self._next = began + spent / SHARE_OF_TIME if len(self.index.runs) > 2_000 else 0.0
+
+    def _respond(self, recipe: str, failures: list[Attempt]) -> None:
+        """Before stopping a group, see whether a second try or another node cures it."""
+        runs = [self.index.runs[id] for id in dict.fromkeys(attempt.run for attempt in failures)]
+        untried = [run.id for run in runs if run.state in (State.PENDING, State.RUNNING)]
+        if len(runs) == len(failures) and untried:
+            self.claims.urgent = untried[0]
+        elif not (patterns.could_be_the_node(failures) and self._exclude(failures[0].node, failures)):
+            self._halt(recipe, failures)
 
     def _exclude(self, node: str, failures: list[Attempt]) -> bool:
         """Blame a node for some failures, unless there is no other node to go to."""

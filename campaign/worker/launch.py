@@ -52,6 +52,11 @@ def launch(
         os.path.expandvars(os.path.expanduser(word))
         for word in shlex.split(pool.settings.get("launcher", ""))
     ]
+    ours = os.path.dirname(pool.python)
+    # `python` should be found even where no environment was activated. A container sets its own PATH.
+    first = launcher and not recipe.command and env.keys().isdisjoint({"VIRTUAL_ENV", "CONDA_PREFIX"})
+    paths = [env.get("PATH", os.defpath), ours]
+    env["PATH"] = os.pathsep.join(reversed(paths) if first else paths)
     cwd, stop = recipe.cwd, signal.Signals[f"SIG{recipe.stop_signal}"]
     if recipe.command:
         frozen = [_frozen(word, recipe.cwd, code) for word in recipe.command]

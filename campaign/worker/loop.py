@@ -36,7 +36,7 @@ class Loop:
         self.index, self.pool, self.allocation, self.wakeup = index, pool, allocation, wakeup
         self.worker = allocation.worker
         self.claims = Claims(index, pool, allocation)
-        self.guard = Guard(index, pool)
+        self.guard = Guard(index, pool, self.claims)
         self.executions: list[Execution] = []
         self.leaving = ""  # in Slurm's words
         self._began = self._tended = self._read = self._charged = self._watched = time.monotonic()
@@ -63,7 +63,7 @@ class Loop:
 
     def _heed(self) -> None:
         """Notice that the allocation is ending, and have the runs save their work."""
-        left = self.allocation.deadline - time.monotonic()
+        left = self.allocation.left(confirm=not self.leaving)
         if not self._signalled and (self.wakeup.received & STOP_SIGNALS or self.allocation.abandoned):
             self._signalled = True
             self._announce(self.allocation.why_signalled(self.index), SIGNAL_GRACE)
@@ -162,7 +162,7 @@ class Loop:
     def _settle(self) -> View:
         self._tended = time.monotonic()
         view = settle(self.index)
-        self.allocation.update(view.rows)
+        self.allocation.update((view.rows or {}).get(self.worker.job))
         return view
 
     def _dispatch(self, view: View) -> None:
@@ -175,7 +175,7 @@ class Loop:
 
     def _leave(self) -> bool:
         """End this worker, unless a last look finds work. Returns whether it has ended."""
-        if self._signalled and not (self.worker.job and self._still_ours()):
+        if self._signalled and not self.allocation.is_held():
             self._end()
             return True
         # Within a turn, a submit either sees that we have left, or has given its order before our last look.
@@ -202,19 +202,10 @@ class Loop:
             dataclasses.replace(self.worker, ended=time.time(), reason=self.leaving or "COMPLETED"), sync=True
         )
 
-    def _still_ours(self) -> bool:
-        """Whether Slurm has neither ended nor requeued this job."""
-        try:
-            row = client.queue(client.me()).get(self.worker.job)
-        except SlurmError:
-            return False
-        return bool(
-            row and row.state == "RUNNING" and row.restarts == self.worker.restarts and not row.preempted
-        )
-
     def _requeue(self) -> bool:
-        if not self.worker.job or not self._still_ours():
-            return bool(self.worker.job)
+        """False if a successor is needed. Requeueing a job that was just cancelled would revive it."""
+        if not self.allocation.is_held():
+            return True
         try:
             client.requeue(self.worker.job)
         except SlurmError as error:

@@ -106,6 +106,9 @@ class Member:
 
     def life(self, name: str, seeder: Seeder) -> Generator[None, None, bool]:
         """Execute the task, pausing where it does. Returns whether all went well."""
+        if self.run.stopping:  # it has waited for the seeds before it
+            append(self.record, {"stopped": True})
+            return True
         try:
             seeder.seed(self.run.seed)
             function = _import(name)

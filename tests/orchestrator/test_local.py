@@ -58,6 +58,7 @@ def test_each_failure_has_its_cause_and_its_number_of_attempts(project):
             match run.params["how"]:
                 case "once" if attempt() == 1: raise RuntimeError("flaky")
                 case "always": raise KeyError("[bold]broken")
+                case "bytes": raise OSError(os.fsdecode(b"caf\\xe9"))
                 case "diverges": raise Diverged("NaN at epoch 3")
                 case "memory": raise MemoryError
                 case "card": raise RuntimeError("CUDA out of memory. Tried to allocate 2 GiB")
@@ -71,6 +72,7 @@ def test_each_failure_has_its_cause_and_its_number_of_attempts(project):
         "once": ("succeeded", 2, "error"),
         "always": ("failed", 3, "error"),
         "diverges": ("failed", 1, "diverged"),
+        "bytes": ("failed", 3, "error"),
         "memory": ("failed", 2, "out_of_memory"),
         "card": ("failed", 2, "out_of_memory"),
         "exits": ("failed", 3, "error"),
@@ -120,10 +122,34 @@ def test_a_bug_at_the_start_stops_the_group_and_retry_uses_the_fix(project):
     assert "stopped early: 10 runs failed at their start with NameError" in project.local(
         "--workers", 1, code=1
     )
-    assert len(project.executions()) == 10
+    assert len(project.executions()) == 10 + 1
     project.tasks("def train(run):\n    return {'loss': 1}")
     project("retry")
     assert project.states() == {"succeeded": 40}
+
+
+def test_an_error_that_a_second_try_cures_stops_no_group(project):
+    project.tasks("def train(run):\n    return {'loss': 1 / (attempt() - 1)}")
+    project.manifest("train", "1..12")
+    project.local("--workers", 1)
+    assert project.outcomes() == [("succeeded", 2, "error")] * 12
+
+
+def test_a_worker_on_a_lost_machine_is_given_up_only_on_the_users_word(project):
+    project.manifest("gated", "1")
+    submit = project.spawn("submit", "study.yaml", "--local")
+    [(_, pid, _)] = project.started(1)
+    [worker] = project.results().workers.values()
+    os.kill(submit.pid, signal.SIGSTOP)
+    os.kill(worker.pid, signal.SIGKILL)
+    submit.kill()
+    until(lambda: not alive(pid))
+    journal = project.state / f"journals/{worker.id}.jsonl"
+    journal.write_text(journal.read_text().replace(f'"node": "{worker.node}"', '"node": "login2"'))
+    assert "Only login2 can tell" in project("status") and project.states() == {"running": 1}
+    project.write("go", "")
+    project("retry", "--assume-gone")
+    assert project.outcomes() == [("succeeded", 2, "lost")]
 
 
 def test_a_bug_in_one_model_stops_no_other(project):
