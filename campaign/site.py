@@ -54,9 +54,12 @@ def load(name: str, *folders: Path) -> Site:
 
 def parse(name: str, text: str) -> Site:
     site = Site(name)
-    for number, line in enumerate(text.splitlines(), 1):
+    # Headers are pasted from web pages, whose spaces are often no-break ones.
+    for number, line in enumerate(text.replace("\xa0", " ").splitlines(), 1):
         directive = re.match(r"\s*#(SBATCH|CAMPAIGN)\s(.*)", line)
         try:
+            if "\0" in line:
+                raise ValueError("a script cannot hold a NUL character.")
             if directive and directive[1] == "SBATCH":
                 site.options |= _header(_options(directive[2]))
             elif directive:

@@ -22,6 +22,7 @@ MOST_DEPTH = 30
 
 Key = tuple[str | int, ...]
 
+NO_BREAK = "\xa0"
 WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 INTEGER = re.compile(r"[-+]?([0-9]{1,30}|[1-9][0-9]{0,2}(_[0-9]{3}){1,9})")
 FLOAT = re.compile(r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))([eE][-+]?[0-9]+)?")
@@ -100,6 +101,8 @@ class Document:
             start = f", from line {error.context_mark.line + 1}" if error.context_mark else ""
             context = f" ({error.context}{start})" if error.context else ""
             hint = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+            if isinstance(source, bytes) and (at := source.find(NO_BREAK.encode())) >= 0:
+                hint += f" Line {len(source[: at + 1].splitlines())} holds a no-break space: retype it."
             raise InputError(f"{name}, line {line}: {error.problem}{context}.{hint}") from None
         except yaml.YAMLError as error:
             raise InputError(f"{name} is not UTF-8 text: {str(error).splitlines()[0]}") from None
@@ -146,6 +149,9 @@ class Document:
         for name, value in node.value:
             if not isinstance(name, yaml.ScalarNode):
                 raise self.error(key, "a key must be a word. Quote any text that holds braces.")
+            if not name.style and (NO_BREAK in name.value or (":" in name.value and value.value == "")):
+                self._mark((*key, name.value), name)
+                raise self.error((*key, name.value), "put an ordinary space after a key's colon.")
             if name.value == "<<":
                 for other in value.value if isinstance(value, yaml.SequenceNode) else [value]:
                     self._count(other, key, depth + 1)
@@ -168,6 +174,10 @@ class Document:
         is_value = not VALUE_KEYS.isdisjoint(field)
         if node.style or (text and not is_value and not TEXT_KEYS.isdisjoint(field)):
             return text
+        if NO_BREAK in text:
+            raise self.error(key, f"{text!r} holds a no-break space. Retype it, or quote the text.")
+        if is_value and re.fullmatch(r"-?[0-9]+,[0-9]+", text):
+            raise self.error(key, f'{text} is ambiguous. Write a decimal point, a list [{text}] or "{text}".')
         if is_value and AMBIGUOUS.fullmatch(text):
             raise self.error(key, f'{text} could be a number or text. Write {scalar(text)} or "{text}".')
         return scalar(text)

@@ -109,7 +109,7 @@ def test_times_are_read_as_slurm_reads_them(text, seconds):
 def test_a_pasted_header_is_understood():
     found = site.parse(
         "mine",
-        '#!/bin/sh\r\n#SBATCH -p gpu -c4  # cores\r\n#SBATCH --time 1:00:00 --exclusive\r\n#SBATCH -J "my job"\r\n##SBATCH --mem=1\r\nmodule load cuda\r\n',
+        '#!/bin/sh\r\n#SBATCH -p gpu -c4  # cores\r\n#SBATCH --time 1:00:00 --exclusive\r\n#SBATCH -J "my job"\r\n##SBATCH --mem=1\r\nmodule\xa0load cuda\r\n',
     )
     assert found.options == {"partition": "gpu", "cpus-per-task": "4", "time": "1:00:00", "exclusive": ""}
     assert found.setup == ["module load cuda"]
