@@ -62,6 +62,7 @@ SAME = {
     "one variable a row": text(pd.concat([CLEAN.drop(columns="humidity"), CLEAN.drop(columns="pressure")])),
     "remarks over two lines": text(CLEAN.assign(remark='a "b",\nc')),
     "index column": CLEAN.to_csv(index_label="id"),
+    "index column and names": CLEAN.rename(columns={"station": "name"}).to_csv(index_label="id"),
     "thousands": text(CLEAN.assign(pressure=CLEAN["pressure"].map("{:,.1f}".format))),
     **{
         f"missing {code}": text(na_rep=code)

@@ -18,6 +18,7 @@ from campaign import InputError
 from campaign_jobs.tables.columns import Column, Floats, Table
 from campaign_jobs.tables.times import Minutes
 
+EXTRA = ("coastal", "coast_km")  # what else a station table may give
 MOST_PLACES = 50_000  # in one table
 RANGES = {"latitude": (-90, 90), "longitude": (-180, 360), "elevation": (-500, 8850)}
 

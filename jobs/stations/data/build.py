@@ -7,7 +7,7 @@ import filecmp
 import json
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,12 +17,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from campaign import InputError
-from campaign_jobs.stations.data.batch import Place
+from campaign_jobs.stations.data.batch import EXTRA, RANGES, Place
 from campaign_jobs.stations.data.cleaning import Notes, Piece, pieces
 from campaign_jobs.stations.data.hourly import hourly
 from campaign_jobs.stations.data.identity import stations
 from campaign_jobs.stations.data.options import Options
-from campaign_jobs.stations.data.reading import read_paths, read_stations
+from campaign_jobs.stations.data.reading import Found, read_paths, read_stations
 from campaign_jobs.stations.network import FORMAT, FORMAT_KEY, MOST_STATION_HOURS
 from campaign_jobs.stations.variables import FILES, VARIABLES
 from campaign_jobs.tables.times import stamp
@@ -62,11 +62,25 @@ def import_data(
     ):
         raise InputError(f"--out {out} would overwrite what is being read. Name another folder.")
     given = read_stations(options.stations, options) if options.stations else []
-    notes, layouts = Notes(), defaultdict(set)
+    notes = Notes()
+    found, listed, counts = _gather(read_paths(paths, options, out), options, notes, progress)
+    network = stations(_with_values(found, notes, options), [listed, given])
+    hours = _span(network)
+    with _staged(out, force) as folder:
+        variables = _write(folder, network, hours, options, notes)
+    return Imported(
+        counts, len(network), stamp(60 * hours[0]), stamp(60 * hours[-1]), variables, notes.sentences()
+    )
+
+
+def _gather(
+    items: Iterable[Found], options: Options, notes: Notes, progress: Callable[[str], object]
+) -> tuple[list[Piece], list[Place], dict[str, int]]:
+    """The observations, the rows of station tables, and the number of sheets in each layout."""
     found: list[Piece] = []
-    listed: list[Place] = []
-    unused = set(options.columns) - {"latitude", "longitude", "elevation", "name", "coastal", "coast_km"}
-    for item in read_paths(paths, options, out):
+    listed, layouts = [], defaultdict(set)
+    unused = set(options.columns) - {"name", *RANGES, *EXTRA}  # these may be for a station table
+    for item in items:
         if isinstance(item, str):
             notes.add(item)
         elif isinstance(item, Place):
@@ -78,18 +92,9 @@ def import_data(
             for sentence in filter(None, [item.credit, *item.notes]):
                 notes.add(sentence)
             found += pieces(item, options, notes)
-    item = ""  # the last batch can be most of the memory in use
-    for role in sorted(unused):
-        raise InputError(f"--column {role}: no table has a column '{options.columns[role]}'.")
-
-    network = stations(_with_values(found, notes, options), [listed, given])
-    hours = _span(network)
-    with _staged(out, force) as folder:
-        variables = _write(folder, network, hours, options, notes)
-    counts = {layout: len(names) for layout, names in layouts.items()}
-    return Imported(
-        counts, len(network), stamp(60 * hours[0]), stamp(60 * hours[-1]), variables, notes.sentences()
-    )
+    if unused:
+        raise InputError(f"--column {min(unused)}: no table has a column '{options.columns[min(unused)]}'.")
+    return found, listed, {layout: len(names) for layout, names in layouts.items()}
 
 
 def _with_values(found: list[Piece], notes: Notes, options: Options) -> list[Piece]:
@@ -108,7 +113,7 @@ def _span(network: list[tuple[Place, list[Piece]]]) -> range:
     found = [piece for _, group in network for piece in group]
     first, last = min(found, key=lambda p: p.times.min()), max(found, key=lambda p: p.times.max())
     ends = [p.times[~np.isnan(p.values["precipitation"])] for p in found if "precipitation" in p.values]
-    end = max(last.times.max() + 30, *(times.max() + 59 for times in ends if len(times)), last.times.max())
+    end = max([last.times.max() + 30, *(times.max() + 59 for times in ends if len(times))])
     hours = range((first.times.min() + 30) // 60, end // 60 + 1)
     if len(hours) * len(network) > MOST_STATION_HOURS:
         raise InputError(

@@ -55,6 +55,9 @@ def read(sheet: Sheet, options: Options) -> list[Batch] | None:
 
     known = listed | KNMI_STATIONS
     places, stations = read_places(table)
-    places = [Place(p.id, *known[p.id], coast(p.id)) if p.id in known else p for p in places]
+    for at, place in enumerate(places):
+        if place.id in known:
+            name, latitude, longitude, elevation = known[place.id]
+            places[at] = Place(place.id, name, latitude, longitude, elevation, coast(place.id))
     times = read_times(table, options.date_order)[0]
     return [Batch(sheet.name, "KNMI", table.rows, times, 0, places, stations, values, credit=CREDIT)]

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from campaign import InputError
-from campaign_jobs.stations.data.batch import RANGES, Batch, Place, read_places, squeezed
+from campaign_jobs.stations.data.batch import EXTRA, RANGES, Batch, Place, read_places, squeezed
 from campaign_jobs.stations.data.headings import Headings, read_headings
 from campaign_jobs.stations.data.options import Options
 from campaign_jobs.stations.data.units import SCALES, named_unit, read_stated
@@ -18,7 +18,6 @@ from campaign_jobs.tables.columns import Column, Table
 from campaign_jobs.tables.sheets import Row, Sheet
 from campaign_jobs.tables.times import DAY, NO_OFFSET, Minutes, read_times
 
-EXTRA = ("coastal", "coast_km")
 _ZONES = {"utc": 0, "gmt": 0, "z": 0, "sast": 120}
 _OTHER_ZONE = r"local(time)?|[a-z]{1,3}t|(utc|gmt)\d+"
 
@@ -71,6 +70,8 @@ def read_below(sheet: Sheet, header: Row, options: Options) -> Batch:
     table = sheet.table(header, {role: at for role, at in headings.places.items() if role not in unused})
     if not headings.has_station:
         table["name"] = Column.of(sheet.name, "name", [sheet.label] * len(table.rows), table.rows)
+    if "station" in table and "name" in table and _counts_rows(table["station"], table["name"]):
+        del table["station"]
     places, stations = read_places(table)
     if "station" in table and squeezed(table["station"].name) in ("compno", "station", "site"):
         places = [replace(place, by_name=True) for place in places]  # not the number that other files use
@@ -87,6 +88,15 @@ def read_below(sheet: Sheet, header: Row, options: Options) -> Batch:
         if role in table and squeezed(table[role].name) == squeezed(name)
     }
     return batch
+
+
+def _counts_rows(ids: Column, names: Column) -> bool:
+    """Whether a column called "id" is a database's key for the row, and not the station's."""
+    return (
+        squeezed(ids.name) == "id"
+        and len(ids.distinct[0]) > 2 * len(names.distinct[0])
+        and all(names.distinct[0])
+    )
 
 
 def _times(
