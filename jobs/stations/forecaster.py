@@ -78,13 +78,14 @@ class Forecaster:
         self.milliseconds = np.nan  # a window, in the last prediction
 
     @property
-    def parameters(self) -> int:
-        return sum(weight.numel() for weight in self.model.parameters() if weight.requires_grad)
-
-    @property
-    def device_name(self) -> str:
+    def cost(self) -> dict[str, Any]:
+        """The model's size, and the speed of its last prediction."""
         device = self.trainer.device
-        return torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
+        return {
+            "parameters": sum(weight.numel() for weight in self.model.parameters() if weight.requires_grad),
+            "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU",
+            "inference_ms": self.milliseconds,
+        }
 
     def forward(self, starts: Tensor) -> Tensor:
         output: Tensor = self.model(self.inputs[starts[:, None] + self.past])

@@ -110,13 +110,7 @@ def regression(run: Run) -> Generator[None, None, Metrics]:
     reference = _leave_reference(
         run, data, f"{target}-{stride}", lambda: regressing.reference(data, target, stride)
     )
-    Summary(
-        parameters=forecaster.parameters,
-        device=forecaster.device_name,
-        inference_ms=forecaster.milliseconds,
-        events=events,
-        errors=errors,
-    ).write(run.dir / SUMMARY)
+    Summary(**forecaster.cost, events=events, errors=errors).write(run.dir / SUMMARY)
     return {
         "test_mae": errors.mae,
         "test_rmse": errors.rmse,
@@ -165,13 +159,7 @@ def detection(run: Run) -> Generator[None, None, Metrics]:
     events = {name: scores.tolist() for name, scores in forecaster.events(torch.sigmoid).items()}
     tests = {label: detecting.detection(*pairs, thresholds[label]) for label, pairs in scored("test")}
     reference = _leave_reference(run, data, f"detection-{stride}", lambda: detecting.reference(data, stride))
-    Summary(
-        parameters=forecaster.parameters,
-        device=forecaster.device_name,
-        inference_ms=forecaster.milliseconds,
-        events=events,
-        labels=tests,
-    ).write(run.dir / SUMMARY)
+    Summary(**forecaster.cost, events=events, labels=tests).write(run.dir / SUMMARY)
     calendar = (label.baselines["calendar"].pooled.pr_auc for label in reference.labels.values())
     return {
         "test_pr_auc": _defined_mean(test.pooled.pr_auc for test in tests.values()),
