@@ -20,6 +20,10 @@ def _place(summary: Summary, node: int) -> tuple[float, float]:
     return summary["lon"][column], summary["lat"][row]
 
 
+def _degrees(value: float, sides: str) -> str:
+    return f"{abs(value):.4g}°{sides[value < 0]}"
+
+
 def skill_map(figure: Figure, summary: Summary) -> None:
     axes = panels(figure, len(summary["scores"]), columns=2)
     for axis, (period, scores) in zip(axes, summary["scores"].items(), strict=True):
@@ -54,9 +58,8 @@ def examples(figure: Figure, summary: Summary, variable: str) -> None:
                 **style,
             )
             lon, lat = _place(summary, example["node"])
-            axis.set_title(
-                f"{name}: R² {patches['r2'][example['node']]:.2f}\n{lat:.4g}°N, {lon:.4g}°E", fontsize=8
-            )
+            place = f"{_degrees(lat, 'NS')}, {_degrees(lon, 'EW')}"
+            axis.set_title(f"{name}: R² {patches['r2'][example['node']]:.2f}\n{place}", fontsize=8)
         axes[row * len(MARKERS)].set_ylabel(f"{variable}, {period}")
     axes[-2].set_xlabel("time since the period began, in the files' units")
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)

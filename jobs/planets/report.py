@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from campaign import Results
-from campaign.report import Figure, Finding, Section, Table, Text, cells
+from campaign.report import Figure, Finding, Section, Table, Text, cells, listed
 from campaign_jobs.planets import figures, summary
 from campaign_jobs.planets.task import PERSISTENCE
 
@@ -22,6 +22,8 @@ REGIME = {
     "f1": "F1",
     "roc_auc": "ROC-AUC",
 }
+CHANGE = "change in "
+PARTS = {"static": "static features", "edges": "all edges"}
 SPREAD = "Mean ± standard deviation over seeds; no ± where there is one seed or all agree."
 
 
@@ -32,8 +34,12 @@ class Scored:
     cell: str
     seed: int
     params: dict[str, Any]
-    headline: float
+    metrics: dict[str, float]
     summary: summary.Summary
+
+    @property
+    def headline(self) -> float:
+        return self.metrics["primary_r2"]
 
     @property
     def scores(self) -> dict[str, Any]:
@@ -45,22 +51,30 @@ def _spread(values: pd.Series[float], form: str) -> str:
     if values.isna().all():
         return "undefined"
     spread = f" ± {values.std():.3f}" if values.nunique() > 1 else ""
-    return f"{values.mean():{form}}{spread}"
+    some = f" ({values.count()} seeds)" if values.isna().any() else ""
+    return f"{values.mean():{form}}{spread}{some}"
 
 
-def _over_seeds(
-    name: str, caption: str, rows: pd.DataFrame, keys: list[str], signed: tuple[str, ...] = ()
-) -> Table:
+def _best(means: pd.DataFrame, within: str) -> list[tuple[int, str]]:
+    """The cells to set in bold: each score's best value among the rows that share `within`."""
+    scores = means.select_dtypes("float")
+    signed = scores * [-1 if str(column).endswith(("MAE", "RMSE")) else 1 for column in scores]
+    best = signed == signed.groupby(means[within]).transform("max")
+    return [(row, column) for column in best.columns for row in best.index[best[column]]]
+
+
+def _over_seeds(name: str, caption: str, rows: pd.DataFrame, keys: list[str], bold: bool = False) -> Table:
     """`rows` has one row for each seed and each value of `keys`."""
     groups = rows.groupby(keys, sort=False)
-    columns = [column for column in rows if column not in keys]
-    shown = groups.agg({c: partial(_spread, form="+z.3f" if c in signed else "z.3f") for c in columns})
-    shown.insert(0, "seeds", groups.size())
-    data = groups.agg(["mean", "std"]).set_axis(
-        [f"{c} {part}" for c in columns for part in ("mean", "sd")], axis=1
+    columns = [column for column in rows.columns if column not in keys]
+    shown = groups.agg(
+        {c: partial(_spread, form="+z.3f" if c.startswith(CHANGE) else "z.3f") for c in columns}
     )
-    data.insert(0, "seeds", groups.size())
-    return Table(name, f"{caption} {SPREAD}", shown.reset_index(), data=data.reset_index())
+    data = groups.mean().add_suffix(" mean").join(groups.std().add_suffix(" sd"))
+    for frame in (shown, data):
+        frame.insert(0, "seeds", groups.size())
+    best = _best(groups.mean().reset_index(), keys[0]) if bold else []
+    return Table(name, f"{caption} {SPREAD}", shown.reset_index(), bold=best, data=data.reset_index())
 
 
 def _in_period_order(rows: pd.DataFrame) -> pd.DataFrame:
@@ -70,6 +84,7 @@ def _in_period_order(rows: pd.DataFrame) -> pd.DataFrame:
 def _data(runs: list[Scored]) -> Table:
     rows = []
     for run in runs:
+        regime, threshold = run.params["regime"], run.summary["statistics"]["climate"]["threshold"]
         for period in run.summary["periods"]:
             slices, train = sum(period["lengths"]), period["train"]
             rows.append(
@@ -78,11 +93,11 @@ def _data(runs: list[Scored]) -> Table:
                     "use": f"{train} slices train, {slices - train} validate" if train else "test",
                     "slices": slices,
                     "nodes": period["nodes"],
-                    "nodes in the regime": period["flagged"] if run.params["regime"] else None,
+                    **({f"with {regime} > {threshold:.4g}": period["flagged"]} if regime else {}),
                     "gaps": len(period["lengths"]) - 1,
                 }
             )
-    frame = pd.DataFrame(rows).drop_duplicates().dropna(axis=1, how="all")
+    frame = pd.DataFrame(rows).drop_duplicates()
     return Table("periods", "The graphs. A node is one patch in one slice of time.", frame)
 
 
@@ -99,10 +114,11 @@ def _skill(runs: list[Scored]) -> Table:
             }
             rows.append(row | {f"overall {NAMES[name]}": value for name, value in scores["overall"].items()})
     caption = (
-        "Test skill. Hn is the mean of the slice n slices ahead. Overall scores use the nodes that have "
+        "Test skill, with the best in bold. Hn is the mean of the slice n slices ahead; primary_r2 is the "
+        "mean of these R² over horizons and periods. Overall scores use the nodes that have "
         "every target; their errors are in standard deviations of the training targets."
     )
-    return _over_seeds("skill", caption, _in_period_order(pd.DataFrame(rows)), ["period", "model"])
+    return _over_seeds("skill", caption, _in_period_order(pd.DataFrame(rows)), ["period", "model"], bold=True)
 
 
 def _by_variable(runs: list[Scored]) -> Iterator[Table]:
@@ -125,9 +141,9 @@ def _by_variable(runs: list[Scored]) -> Iterator[Table]:
         wide = part.pivot_table(
             "R²", ["horizon", "model"], "variable", sort=False, dropna=False
         ).reset_index()
-        variables = list(part["variable"].unique())
+        formats = dict.fromkeys(part["variable"], "z.3f")
         caption = f"R² by horizon and variable ({period}), as means over seeds. A constant target has none."
-        yield Table(f"r2-{number}", caption, wide, dict.fromkeys(variables, "z.3f"), folded=number > 1)
+        yield Table(f"r2-{number}", caption, wide, formats, _best(wide, "horizon"), folded=number > 1)
     caption = "MAE, RMSE and R² by period, horizon, variable and model, scaled and in the files' units."
     yield Table(
         "errors",
@@ -140,19 +156,20 @@ def _by_variable(runs: list[Scored]) -> Iterator[Table]:
 
 
 def _against_persistence(runs: list[Scored]) -> Iterator[Finding]:
-    means = pd.DataFrame([(run.params["model"], run.headline) for run in runs]).groupby(0)[1].mean().dropna()
-    simple, learned = means[means.index.isin(PERSISTENCE)], means[~means.index.isin(PERSISTENCE)]
-    if len(simple) and len(learned):
-        better = learned.index[learned > simple.max()]
-        verdict = (
-            f"{len(better)} of {len(learned)} trained models beat"
-            if len(better)
-            else "No trained model beats"
-        )
-        yield Finding(
-            f"{verdict} {simple.idxmax()} persistence on mean {runs[0].params['primary']} R² "
-            f"({simple.max():.3f}). The best trained model is {learned.idxmax()} ({learned.max():.3f})."
-        )
+    """Horizon by horizon: where the lead is whole days, the window mean is much harder to beat."""
+    scores = pd.DataFrame([run.metrics for run in runs], [run.cell for run in runs]).groupby(level=0).mean()
+    verdicts = []
+    for horizon in runs[0].summary["horizons"]:
+        r2 = scores[f"primary_r2_h{horizon}"].dropna()
+        simple, trained = r2[r2.index.isin(PERSISTENCE)], r2[~r2.index.isin(PERSISTENCE)]
+        if len(simple) and len(trained):
+            verdicts.append(
+                f"{(trained > simple.max()).sum()} of {len(trained)} at H{horizon} (the best, "
+                f"{trained.idxmax()}, has {trained.max():.4f}; {simple.idxmax()} has {simple.max():.4f})"
+            )
+    if verdicts:
+        primary = runs[0].params["primary"]
+        yield Finding(f"Trained models with a higher mean {primary} R² than persistence: {listed(verdicts)}.")
 
 
 def _regime(runs: list[Scored]) -> Iterator[Section]:
@@ -191,17 +208,16 @@ def _sensitivity(runs: list[Scored]) -> Iterator[Section]:
                 .mean()
                 .set_axis(["overall R²", _middle(run)], axis=1)
             )
-            both = means.join((means - means.iloc[0]).add_prefix("change in "))
-            rows.append(both.assign(model=run.cell).rename_axis("removed").reset_index())
+            both = means.join((means - means.iloc[0]).add_prefix(CHANGE))
+            rows.append(both.rename(index=PARTS).assign(model=run.cell).rename_axis("removed").reset_index())
     if rows:
         frame = pd.concat(rows)
         method = (
             "The trained model is run again with one input set to zero or one kind of edge deleted, and is "
             "not retrained. Removing the history also removes the last values that forecasts are added to."
         )
-        changes = tuple(column for column in frame.columns if column.startswith("change in "))
         caption = "Component sensitivity, averaged over the test periods."
-        table = _over_seeds("sensitivity", caption, frame, ["model", "removed"], changes)
+        table = _over_seeds("sensitivity", caption, frame, ["model", "removed"])
         yield Section("Component sensitivity", [Text(method), table])
 
 
@@ -225,7 +241,7 @@ def _patches(runs: list[Scored]) -> Section:
                 "patch-map",
                 f"{_middle(run)} at each patch: {which}. Each patch is judged against its own variation "
                 "in time, which is harder than the pooled R² of the tables. Below 0, the patch's own mean "
-                "would have done better.",
+                "would have done better. A grey patch never varies.",
                 partial(figures.skill_map, summary=run.summary),
                 height=3.6 if periods == 1 else 2.0 * -(-periods // 2) + 0.3,
             ),
@@ -249,7 +265,7 @@ def sections(results: Results) -> Iterator[Section]:
                 cell.name if len(cell.point) != 1 or "model" not in cell.point else run.params["model"],
                 run.seed,
                 run.params,
-                run.metrics["primary_r2"],
+                run.metrics,
                 summary.read(results.dir(run)),
             )
             for cell in cells(results, name)

@@ -89,9 +89,9 @@ def test_the_report_holds_the_scores(results):
     sensitivity = pd.read_csv(folder / "tables/forecast-sensitivity.csv")
     assert (sensitivity["seeds"].tolist(), sensitivity["change in overall R² mean"][0]) == ([2] * 8, 0)
     assert (folder / "figures/forecast-patch-map.svg").exists()
-    assert "trained models beat last_value persistence" in (folder / "report.md").read_text().replace(
-        "\\", ""
-    )
+    linear, text = results.runs[1], (folder / "report.md").read_text(encoding="utf-8")
+    assert f"at H6 (the best, linear, has {linear.metrics['primary_r2_h6']:.4f};" in text
+    assert f"**{summary.read(results.dir(linear))['scores']['MY30']['overall']['mae']:.3f}**" in text
 
 
 def test_a_stopped_run_resumes_to_the_same_result(data, tmp_path, results):

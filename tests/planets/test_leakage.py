@@ -146,6 +146,6 @@ def test_6_the_regime_label_is_an_input_and_its_scores_say_so(graph):
     assert 0 < slices["flag"].mean() < 1
     np.testing.assert_array_equal(slices["features"][..., 12 + 5] > 0, slices["flag"])
     scores = {"test": {"regime": dict.fromkeys(report.REGIME, 1.0)}}
-    (section,) = report._regime([report.Scored("magma", 1, {}, 0.0, {"scores": scores})])
+    (section,) = report._regime([report.Scored("magma", 1, {}, {}, {"scores": scores})])
     assert "one of its inputs" in section.blocks[0].text
     assert "no evidence" in section.blocks[0].text
