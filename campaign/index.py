@@ -29,6 +29,7 @@ from campaign.records import (
     RunRecord,
     State,
     Worker,
+    build,
     plain,
 )
 from campaign.run import append
@@ -60,7 +61,7 @@ def encode(event: Event) -> dict[str, Any]:
 
 
 def attempt_from(values: dict[str, Any]) -> Attempt:
-    attempt = Attempt(**values)
+    attempt = build(Attempt, values)
     attempt.outcome = attempt.outcome and Outcome(attempt.outcome)
     attempt.cause = attempt.cause and Cause(attempt.cause)
     return attempt
@@ -68,8 +69,8 @@ def attempt_from(values: dict[str, Any]) -> Attempt:
 
 def decode(line: dict[str, Any]) -> list[Event]:
     makers: dict[str, Any] = {
-        "worker": lambda v: Worker(**v),
-        "job": lambda v: Job(**v),
+        "worker": lambda v: build(Worker, v),
+        "job": lambda v: build(Job, v),
         "attempt": attempt_from,
     }
     return [make(line[kind]) for kind, make in makers.items() if kind in line]
@@ -177,15 +178,13 @@ class Index:
         return False
 
     def _obey(self, order: Order) -> None:
-        facts = self.facts
+        facts = self.facts = build(Facts, plain(self.facts) | order.get("facts", {}))
         facts.orders += 1
-        for key, value in order.get("facts", {}).items():
-            setattr(facts, key, value)
-        self.pools |= {pool["key"]: Pool(**pool) for pool in order.get("pools", [])}
-        self.recipes |= {recipe["key"]: Recipe(**recipe) for recipe in order.get("recipes", [])}
+        self.pools |= {pool["key"]: build(Pool, pool) for pool in order.get("pools", [])}
+        self.recipes |= {recipe["key"]: build(Recipe, recipe) for recipe in order.get("recipes", [])}
         touched = set()
         if "plan" in order:
-            self.groups = {group["name"]: Group(**group) for group in order["plan"]["groups"]}
+            self.groups = {group["name"]: build(Group, group) for group in order["plan"]["groups"]}
             for run in self.runs.values():
                 run.position = None
             for position, (id, cell, seed) in enumerate(order["plan"]["runs"]):

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any
+from typing import Any, TypeVar
+
+Record = TypeVar("Record")
 
 
 class State(StrEnum):
@@ -179,3 +181,11 @@ class Job:
 def plain(record: Any) -> dict[str, Any]:
     """A record's fields. Unlike `asdict` it copies nothing, which matters for 100,000 of them."""
     return {name: getattr(record, name) for name in record.__slots__}
+
+
+def build(kind: type[Record], values: dict[str, Any]) -> Record:
+    """A record from stored fields. A later release may add some, while a worker of this one still runs."""
+    try:
+        return kind(**values)
+    except TypeError:
+        return kind(**{name: value for name, value in values.items() if hasattr(kind, name)})

@@ -129,6 +129,17 @@ def test_the_ledger_holds_what_the_files_say(tmp_path_factory, ends):
     )
 
 
+def test_fields_that_a_later_release_adds_do_not_stop_a_worker(tmp_path):
+    folder = Folder(tmp_path)
+    folder.make()
+    live(planned(folder), [(Outcome.SUCCEEDED, None)])
+    for path in (folder.order(1), *folder.journals.iterdir()):
+        path.write_text(path.read_text().replace('"code": ', '"novel": 1, "code": '))
+    reader = Index(folder)
+    reader.refresh()
+    assert reader.runs["r"].state is State.SUCCEEDED
+
+
 def test_an_attempt_seen_before_its_order_is_not_lost(tmp_path):
     folder = Folder(tmp_path)
     folder.make()
