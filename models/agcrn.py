@@ -27,7 +27,8 @@ class Filter(nn.Module):
     def forward(self, node: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """The part due to the spread inputs [N, outputs, T·B], and the state's weights [N, outputs, K·U]."""
         on_input, on_state = (
-            torch.tensordot(node, pool.flatten(1, 2), dims=1).mT for pool in self.weight.split(self.parts, 2)
+            torch.tensordot(node, pool.flatten(1, 2), dims=1).mT
+            for pool in torch.split(self.weight, self.parts, 2)
         )
         return torch.baddbmm((node @ self.bias)[..., None], on_input, inputs), on_state
 

@@ -113,11 +113,13 @@ class Cell(nn.Module):
         self.cand = nn.Linear(powers * (inputs + width), width)
 
     def weights(self) -> Weights:
-        joined = torch.cat([self.gate.weight, self.cand.weight]).T.unflatten(
-            0, (-1, self.inputs + self.width)
+        joined = torch.cat([self.gate.weight, self.cand.weight]).T.view(
+            -1, self.inputs + self.width, 3 * self.width
         )
-        on_input, on_state = (part.flatten(0, 1) for part in joined.split([self.inputs, self.width], dim=1))
-        gate, cand = on_state.split([2 * self.width, self.width], dim=1)
+        on_input, on_state = (
+            part.flatten(0, 1) for part in torch.split(joined, [self.inputs, self.width], dim=1)
+        )
+        gate, cand = torch.split(on_state, [2 * self.width, self.width], dim=1)
         bias = torch.cat([self.gate.bias, self.cand.bias])
         return Weights(bias, on_input.contiguous(), gate.contiguous(), cand.contiguous())
 
@@ -127,7 +129,7 @@ class Cell(nn.Module):
         """The new state [B·N, U] and its Φ, which serves both the layer above and this layer's next gate."""
         shape = (len(powers), -1, self.width)
         drive = torch.addmm(weights.bias, spread_input, weights.on_input)
-        gate, cand = drive.split([2 * self.width, self.width], dim=1)
+        gate, cand = torch.split(drive, [2 * self.width, self.width], dim=1)
         reset, update = torch.addmm(gate, spread_state, weights.gate_on_state).sigmoid().chunk(2, dim=1)
         kept = spread(powers, (reset * state).view(shape))
         state = torch.lerp(torch.addmm(cand, kept, weights.cand_on_state).tanh(), state, update)
@@ -185,7 +187,7 @@ class CLCRN(nn.Module):
     def embed(self, x: Tensor) -> Tensor:
         """mix([lift(x) ; node ; x]), as one map and a bias for each station."""
         embedding = self.lift.out_features
-        on_lift, on_node, on_x = self.mix.weight.split([embedding, embedding, x.shape[-1]], dim=1)
+        on_lift, on_node, on_x = torch.split(self.mix.weight, [embedding, embedding, x.shape[-1]], dim=1)
         bias = self.mix.bias + on_lift @ self.lift.bias + self.node @ on_node.T
         return x @ (on_lift @ self.lift.weight + on_x).T + bias
 

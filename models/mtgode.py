@@ -132,7 +132,7 @@ class MTGODE(nn.Module):
         # The first state is affine in x, so the first step convolves F channels instead of C.
         on_x = torch.einsum("ocj,cf->ofj", kernel, self.lift.weight), bias + kernel.sum(-1) @ self.lift.bias
         ends = []
-        for part in x.split(CPU_SAMPLES if x.is_cpu else len(x)):
+        for part in torch.split(x, CPU_SAMPLES if x.is_cpu else len(x)):
             padded = functional.pad(part.permute(2, 3, 1, 0), (0, 0, reach - x.shape[1], 0)).contiguous()
             z = functional.conv2d(padded[:, :, REACH:], self.lift.weight[..., None, None], self.lift.bias)
             z = torch.add(z, self.field(padded, on_x, read_out), alpha=self.time_step)

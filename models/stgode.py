@@ -40,7 +40,7 @@ class Causal(nn.Module):
             z = torch.cat([functional.pad(z, (0, 0, 0, 0, shift, -shift)), z], dim=-1)
         weight = self.weight.permute(0, 3, 2, 1).flatten(1, 2)
         rows = z.flatten(1, 3).expand(len(BRANCHES), -1, -1)
-        return torch.baddbmm(self.bias[:, None], rows, weight).unflatten(1, z.shape[1:4])
+        return torch.baddbmm(self.bias[:, None], rows, weight).view(len(BRANCHES), *z.shape[1:4], -1)
 
 
 class Stage(nn.Module):
@@ -137,7 +137,7 @@ class STGODE(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if x.is_cpu and not self.training and len(x) > CPU_SAMPLES:
-            return torch.cat([self.forward(part) for part in x.split(CPU_SAMPLES)])
+            return torch.cat([self.forward(part) for part in torch.split(x, CPU_SAMPLES)])
         z = self.stage2(self.graphs, self.stage1(self.graphs, self.convolve(x)).relu())
         y: Tensor = self.head2(self.head1(z.amax(0).permute(2, 0, 1, 3).flatten(2)).relu())
         return y.view(*y.shape[:2], self.horizon, -1).transpose(1, 2)

@@ -30,7 +30,10 @@ class Adam:
         self.moments = self.weights[0].new_zeros(2, sum(sizes))
         self.counts = torch.zeros(len(sizes), device=device if self.fused or self.captured else "cpu")
         self._gradients, self._means, self._squares = (
-            [part.view_as(weight) for part, weight in zip(flat.split(sizes), self.weights, strict=True)]
+            [
+                part.view_as(weight)
+                for part, weight in zip(torch.split(flat, sizes), self.weights, strict=True)
+            ]
             for flat in (self.gradient, self.moments[0], self.moments[1])
         )
         self._counts = list(self.counts.unbind())
@@ -55,7 +58,7 @@ class Adam:
     def step(self, loss: Tensor) -> Tensor:
         """Update the weights, and return whether loss and gradient were finite. If not, the gradient is 0."""
         norm = torch.linalg.vector_norm(self.gradient)
-        finite = (norm + loss).isfinite()
+        finite: Tensor = (norm + loss).isfinite()
         scale = (self.params.clip / (norm + 1e-6)).clamp(max=1) if self.params.clip else 1.0
         self.gradient.nan_to_num_().mul_(torch.where(finite, scale, 0.0))
         adam(

@@ -19,6 +19,7 @@ import torch
 from torch import Tensor, nn
 
 from campaign import Diverged, InputError, Run
+from campaign_jobs.training.accelerate import GraphLane, compile_model
 from campaign_jobs.training.adam import Adam
 from campaign_jobs.training.checkpoints import Checkpoints
 from campaign_jobs.training.device import Batched, Lane, choose
@@ -60,13 +61,16 @@ class Trainer:
         self.run = run
         self.params = params
         self.device = choose(params)
-        self.lane = Lane(self.device, run.seed)
+        graphs = params.cuda_graphs and self.device.type == "cuda"
+        self.lane = (GraphLane if graphs else Lane)(self.device, run.seed)
         self.eval_batch_size = params.eval_batch_size or params.batch_size
 
     def build(self, make: Callable[[], Model]) -> Model:
         """Call `make` with the run's own random numbers, and move its model to the device."""
         with self.lane.turn("build"):
             model = make().to(self.device)
+            if self.params.compile:
+                compile_model(model, self.device, self.run.cache)
         self.lane.join()
         return model
 
@@ -99,8 +103,14 @@ class Trainer:
         files = Checkpoints(self.run.dir, setup)
         if (done := files.read(files.best)) is None:
             training = _Training(self, files, model, loss, train.to(self.device), val.to(self.device))
+            # Not kept in `training`: a reference cycle would hold the card's memory after the run ends.
+            step, validate = (
+                self.lane.prepare(training.step, training.changes),
+                self.lane.prepare(training.validate),
+            )
+            self.lane.join()
             while not training.over:
-                if not (yield from training.epoch(shuffle, before_epoch, extras)):
+                if not (yield from training.epoch(step, validate, shuffle, before_epoch, extras)):
                     training.save()
                     return None
             self.lane.join()
@@ -122,7 +132,7 @@ class Trainer:
 
         model.eval()
         prepared = self.lane.prepare(evaluate)
-        batches = samples.to(self.device).split(self.eval_batch_size)
+        batches = torch.split(samples.to(self.device), self.eval_batch_size)
         self.lane.join()
         outputs = []
         for number, batch in enumerate(batches):
@@ -158,10 +168,7 @@ class _Training:
                 tensor.copy_(saved[name])
             self.fit, self.best = Fit(**saved["fit"]), saved["best"]
             self.steps, self.bad_epochs = saved["steps"], saved["bad_epochs"]
-        changes = [*self.adam.weights, *model.buffers(), self.adam.moments, self.adam.counts]
-        self.step = self.lane.prepare(self._step, changes)
-        self.validate = self.lane.prepare(self._validate)
-        self.lane.join()
+        self.changes = [*self.adam.weights, *model.buffers(), self.adam.moments, self.adam.counts]
 
     @property
     def over(self) -> bool:
@@ -184,9 +191,9 @@ class _Training:
             mean, terms = value[0] / value[1].clamp(min=1), value[1].double()
         return mean, torch.stack([mean.detach() * terms, terms])
 
-    def _step(self, samples: Tensor) -> Tensor:
+    def step(self, samples: Tensor) -> Tensor:
         """One update. Returns what it adds to `sums`."""
-        batches = samples.split(self.params.batch_size)
+        batches = torch.split(samples, self.params.batch_size)
         sums = self.sums.new_zeros(2)
         for number, batch in enumerate(batches):
             mean, batch_sums = self._measure(batch)
@@ -196,11 +203,13 @@ class _Training:
         return torch.cat([torch.where(finite, sums, 0.0), ~finite[None]])
 
     @torch.no_grad()
-    def _validate(self, batch: Tensor) -> Tensor:
+    def validate(self, batch: Tensor) -> Tensor:
         return self._measure(batch)[1]
 
     def epoch(
         self,
+        step: Batched,
+        validate: Batched,
         shuffle: bool,
         before_epoch: Callable[[int], object],
         extras: Callable[[], Mapping[str, SupportsFloat]],
@@ -214,28 +223,29 @@ class _Training:
             val_sums = self.sums.new_zeros(2)
 
         self.model.train()
-        for samples in order.split(self.params.batch_size * self.params.accumulate)[self.steps :]:
+        for samples in torch.split(order, self.params.batch_size * self.params.accumulate)[self.steps :]:
             if run.stopping:
                 return False
             if self.files.due:
                 self.save()
             with self.lane.turn(epoch, "train", self.steps):
-                self.sums += self.step(samples)
+                self.sums += step(samples)
             self.steps += 1
             yield
 
         self.model.eval()
-        for number, batch in enumerate(self.val.split(self.trainer.eval_batch_size)):
+        for number, batch in enumerate(torch.split(self.val, self.trainer.eval_batch_size)):
             if run.stopping:
                 return False
             with self.lane.turn(epoch, "validate", number):
-                val_sums += self.validate(batch)
+                val_sums += validate(batch)
             yield
 
         while self.lane.busy():
             yield
         with self.lane.turn(epoch, "end"), torch.no_grad():
             self._conclude(epoch, val_sums, {"lr": rate, **extras()})
+        yield
         return True
 
     def _conclude(self, epoch: int, val_sums: Tensor, extras: Mapping[str, SupportsFloat]) -> None:

@@ -105,7 +105,7 @@ def test_a_killed_run_resumes_from_its_timed_checkpoint(tmp_path, alone, monkeyp
     next(running)
     monkeypatch.undo()
     (tmp_path / ".0123.checkpoint.pt").write_text("half")
-    assert len(list(task(Run({}, 1, tmp_path)))) == 24 - 10
+    assert len(list(task(Run({}, 1, tmp_path)))) == 27 - 10  # 9 turns an epoch
     assert finish(task(Run({}, 1, tmp_path))) == alone
     assert [path.name for path in tmp_path.iterdir()] == ["best.pt"]
 
