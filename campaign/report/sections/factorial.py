@@ -110,8 +110,10 @@ def _findings(analysis: Analysis, names: list[str], squares: list[Square]) -> It
     ends = np.array([square.intervals[1, 2] for square in squares])
     clear = int((np.sign(ends).prod(axis=1) > 0).sum())
     if len(squares) > 1:
-        text += f" The interaction exceeds both main effects in {larger:,} of {len(squares):,} conditions"
-        text += "." if np.isnan(ends).all() else f", and its interval excludes zero in {clear:,}."
+        text += (
+            f" The interaction exceeds both main effects in {larger or 'none'} of {len(squares)} conditions"
+        )
+        text += "." if np.isnan(ends).all() else f", and its interval excludes zero in {clear or 'none'}."
     elif not np.isnan(ends).any():
         text += f" The interaction's interval {'excludes' if clear else 'includes'} zero."
     yield Finding(text)

@@ -83,12 +83,12 @@ def _strips(axes: Axes, analysis: Analysis, rivals: Sequence[Cell], palette: Map
         rows, means, lows, highs = zip(*bars, strict=True)
         axes.hlines(rows, lows, highs, color="#222222", linewidth=1)
         axes.plot(means, rows, "D", color="#222222", markersize=3)
-    in_row = Counter(height for _, height, _ in marked)
+    beyond = Counter(height for value, height, _ in marked if not low <= value <= high)
     for value, height, seed in marked[:MOST_DOTS]:
         place = min(max(value, low), high)
         marker = "x" if place == value else ">" if value > high else "<"
         axes.plot(place, height, marker, color=ALARM, markersize=5, clip_on=False)
-        if in_row[height] == 1 and (place != value or len(marked) == 1):
+        if len(marked) == 1 or (place != value and beyond[height] == 1):
             right = place > (low + high) / 2
             axes.annotate(
                 f"seed {seed}: {number(value)}",
