@@ -8,6 +8,7 @@ data set's description and the baselines. Lists by lead start at lead 1; lists b
 from __future__ import annotations
 
 import json
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
@@ -83,7 +84,8 @@ class Errors(Record):
     peak_error: float
 
 
-class Skill(Record):
+@dataclass(frozen=True, slots=True)  # a report holds about 200 of these for each run
+class Skill:
     """Detection scores. The last four are at a threshold that was frozen on validation."""
 
     prevalence: float

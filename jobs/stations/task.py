@@ -124,8 +124,8 @@ class StationParams(TrainingParams):
                 )
         if self.model == "mtgode" and (self.options["width"] % 4 or self.options["head_width"] % 2):
             raise ValueError("mtgode needs a width that is a multiple of 4, and an even head_width.")
-        if self.solver == "dopri5" and self.cuda_graphs:
-            raise ValueError("dopri5 chooses its steps as it goes, so it cannot run with cuda_graphs.")
+        if self.solver not in (None, "euler") and self.cuda_graphs:
+            raise ValueError(f"{self.solver} is steered from the host, so it cannot run with cuda_graphs.")
         self.test_stride = self.test_stride or self.stride
         return self
 

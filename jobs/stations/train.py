@@ -28,7 +28,8 @@ Metrics = dict[str, float]
 
 def _prepared(run: Run, params: StationParams) -> Prepared:
     data = prepare(params.data, run.cache, params.max_missing, params.wind_direction == "degrees")
-    print(*data.dataset.assessment.notes, sep="\n", file=sys.stderr)  # which never fails to encode
+    for note in data.dataset.assessment.notes:
+        print(note, file=sys.stderr)  # which never fails to encode
     return data
 
 

@@ -97,13 +97,20 @@ def test_tables_agree_with_the_runs(results):
     assert found["error-up-to-lead"]["48 h"].tolist() == pytest.approx(found["baselines"]["MAE"].tolist())
     at = found["error-at-lead"].set_index("forecaster")["24 h"][MODELS]
     assert found["spread-by-lead"]["24 h"][0] == pytest.approx((at.max() - at.min()) / at.mean())
+    stored = [Summary.read(results.dir(run) / "summary.json").errors for run in results.runs[:8:4]]
+    extremes = found["extremes"].set_index("forecaster").loc["mtgode"]
+    assert extremes["other MAE"] == pytest.approx(np.mean([errors.other_mae for errors in stored]))
+    assert extremes["extreme ÷ other"] == pytest.approx(extremes["extreme MAE"] / extremes["other MAE"])
+    nrmse = Reference.read(results.dir(results.runs[0]) / "reference.json").baselines["persistence"].nrmse_at
+    horizons = found["valid-horizon-0.5"].set_index("forecaster")["temperature"]
+    assert horizons["persistence"] == np.argmax(np.array(nrmse) > 0.5) > 0
     best = found["baselines"].set_index("forecaster")["MAE"][MODELS].idxmin()
     assert found["leaders"].set_index("variable")["mean error"]["temperature"] == best
 
 
 def test_station_statistics_agree_with_scipy(results):
     found = tables(results)
-    errors = found["station-errors"]
+    errors = found["stations-temperature"]
     expected = stats.spearmanr(errors["mtgode"], errors["agcrn"]).statistic
     assert found["station-correlations"]["temperature"][0] == pytest.approx(expected)
     coast, inland = (errors["agcrn"][errors["coastal"] == side] for side in (True, False))
@@ -138,7 +145,8 @@ def test_each_rule_passes_or_fails(results, calendar, lift, verdict):
     def change(reference, _):
         for name in reference.labels.keys() - {"precipitation"}:
             reference.labels[name].relative_lift = lift
-            reference.labels[name].baselines["calendar"].pooled.pr_auc = calendar
+            baseline = reference.labels[name].baselines["calendar"]
+            baseline.pooled = replace(baseline.pooled, pr_auc=calendar)
 
     edit(results, Reference, change)
     first = next(section for section in sections(results) if not section.group)

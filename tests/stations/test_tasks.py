@@ -50,7 +50,7 @@ def test_defaults_follow_the_model_and_resolve_to_themselves():
         ({"data": "."}, "campaign data import"),
         ({"dropout": 0.1}, "dropout is an option of mtgode, stgode, not of agcrn"),
         ({"model": "mtgode", "width": 30}, "multiple of 4"),
-        ({"model": "stgode", "solver": "dopri5", "cuda_graphs": True}, "cannot run with cuda_graphs"),
+        ({"model": "stgode", "solver": "rk4", "cuda_graphs": True}, "cannot run with cuda_graphs"),
         ({"stride": 0}, "greater than 0"),
     ],
 )

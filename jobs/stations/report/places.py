@@ -31,31 +31,27 @@ def _errors(contest: Contest) -> dict[str, Floats]:
 
 
 def section(contests: Sequence[Contest]) -> Section:
-    rows = [
-        {"target": contest.heading, "station": station.id, "name": station.name}
-        | {"coastal": station.coastal}
-        | {name: values[at] for name, values in errors.items()}
-        for contest in contests
-        for errors in [_errors(contest)]
-        for at, station in enumerate(contest.dataset.stations)
-    ]
-    frame = pd.DataFrame(rows).astype({"coastal": "boolean"})
-    blocks: list[Figure | Table] = [
-        Figure(
-            "station-map",
-            "Test MAE by station of the model with the lowest mean MAE. A cross is a station with no score.",
-            lambda figure: _draw_map(figure, contests[:MOST_DRAWN]),
-            *figure_size(len(contests), 2.6),
-        ),
-        Table(
-            "station-errors",
-            "Test MAE by station, as the mean over seeds. It is blank where a station lacks the variable.",
-            frame,
-            dict.fromkeys(frame.columns[4:], ".3f"),
-            folded=True,
-        ),
-    ]
-    return Section("Stations", [*blocks, *_agreement(contests), *_coast(contests)], contests[0].group)
+    figure = Figure(
+        "station-map",
+        "Test MAE by station of the model with the lowest mean MAE. A cross is a station with no score.",
+        lambda figure: _draw_map(figure, contests[:MOST_DRAWN]),
+        *figure_size(len(contests), 2.6),
+    )
+    tables = [*map(_by_station, contests), *_agreement(contests), *_coast(contests)]
+    return Section("Stations", [figure, *tables], contests[0].group)
+
+
+def _by_station(contest: Contest) -> Table:
+    errors = _errors(contest)
+    rows = [(station.id, station.name, station.coastal) for station in contest.dataset.stations]
+    frame = pd.DataFrame(rows, columns=["station", "name", "coastal"]).astype({"coastal": "boolean"})
+    return Table(
+        f"stations-{contest.title.replace(' ', '-')}",
+        f"Test MAE of {contest.heading} by station, as the mean over seeds; blank without observations.",
+        frame.assign(**errors),
+        dict.fromkeys(errors, ".3f"),
+        folded=True,
+    )
 
 
 def _draw_map(figure: matplotlib.figure.Figure, contests: Sequence[Contest]) -> None:
@@ -121,7 +117,7 @@ def _coast(contests: Sequence[Contest]) -> list[Finding | Text | Table]:
             middles = [np.median(side) if len(side) else math.nan for side in sides]
             rows.append((contest.heading, name, *map(len, sides), *middles, mann_whitney(*sides)))
     medians = ["median, coastal", "median, inland"]
-    frame = pd.DataFrame(rows, columns=["target", "model", "coastal", "inland", *medians, "p"])
+    frame = pd.DataFrame(rows, columns=["target", "model", "n, coastal", "n, inland", *medians, "p"])
     frame["p, Holm"] = frame.groupby("model")["p"].transform(holm)
     caption = (
         "Stations' MAE at the coast and inland: the counts, the medians, and the two-sided Mann–Whitney p, "

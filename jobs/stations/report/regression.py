@@ -185,30 +185,25 @@ def _extremes(contests: Sequence[Contest]) -> list[Finding | Text | Table]:
     return blocks
 
 
-def _horizons(contests: Sequence[Contest]) -> list[Text | Table]:
-    columns: dict[str, dict[str, float]] = {}
-    for contest in contests:
-        for limit in HORIZON_LIMITS:
-            columns[f"{contest.title}, {limit}"] = {
-                name: mean(valid_horizon(errors.nrmse_at, limit) for errors in runs)
-                for name, runs in contest.forecasters.items()
-            }
+def _horizon_table(contests: Sequence[Contest], limit: float) -> Table:
+    columns = {
+        contest.title: {
+            name: mean(valid_horizon(errors.nrmse_at, limit) for errors in runs)
+            for name, runs in contest.forecasters.items()
+        }
+        for contest in contests
+    }
     frame = pd.DataFrame(columns).rename_axis("forecaster").reset_index()
-    blank = " A blank is a cell with no finished run, or a lead with no observation." * bool(
-        frame.isna().any(axis=None)
+    caption = f"Valid horizon in hours at the limit {limit}, taken for each seed and then averaged."
+    if frame.isna().any(axis=None):
+        caption += " A blank is a cell with no finished run, or a lead with no observation."
+    bold = bold_best(frame, list(columns), highest=True)
+    return Table(f"valid-horizon-{limit}", caption, frame, dict.fromkeys(columns, ".1f"), bold)
+
+
+def _horizons(contests: Sequence[Contest]) -> list[Text | Table]:
+    meaning = Text(
+        "The valid horizon counts the leads before the RMSE, in units of each station's training SD, first "
+        "exceeds a limit. A later dip does not count. The study fixed 0.3 in advance, and added 0.5."
     )
-    return [
-        Text(
-            "The valid horizon counts the leads before the RMSE, in units of each station's training SD, "
-            "first exceeds a limit. A later dip does not count. The study fixed 0.3 in advance, and added "
-            "0.5."
-        ),
-        Table(
-            "valid-horizon",
-            "Valid horizon in hours at the limits 0.3 and 0.5, taken for each seed and then "
-            f"averaged.{blank}",
-            frame,
-            dict.fromkeys(columns, ".1f"),
-            bold_best(frame, list(columns), highest=True),
-        ),
-    ]
+    return [meaning, *(_horizon_table(contests, limit) for limit in HORIZON_LIMITS)]
