@@ -95,7 +95,8 @@ def script(index: Index, pool: Pool, options: dict[str, str], role: str = "worke
     header = options | {"job-name": index.job_name(pool.key if role == "worker" else "")}
     if nodes := excluded(index, pool):
         header["exclude"] = nodes
-    return Script(index.folder.slurm, header, pool.setup, worker_command(index.folder, pool, role))
+    command = worker_command(index.folder, pool, role)
+    return Script(index.folder.slurm, header, pool.setup, command, pool.settings.get("shell", "/bin/bash"))
 
 
 def excluded(index: Index, pool: Pool) -> str:

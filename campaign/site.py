@@ -20,6 +20,8 @@ OURS = {"array", "chdir", "error", "job-name", "open-mode", "output", "signal", 
 SETTINGS = ("launcher", "max-jobs", "python", "warning")
 GPU_OPTIONS = ("gpus", "gpus-per-node", "gpus-per-task")
 MEMORY_OPTIONS = ("mem", "mem-per-cpu", "mem-per-gpu")
+JOB_LINE = re.compile(r"\s*(srun|mpirun|torchrun|python[0-9.]*( -u)? \S+\.py)\b")
+LOGIN_SHELL = re.compile(r"#!.*sh +(-l|--login)\b")
 GPU_GRES = re.compile(r"gpu(:(?![0-9]+$)[^:]+)?(?::([0-9]+))?")
 
 
@@ -68,8 +70,15 @@ def parse(name: str, text: str) -> Site:
                 site.setup.append(line)
         except ValueError as error:
             raise InputError(f"{name}, line {number}: {error}") from None
-    while site.setup and re.fullmatch(r"\s*(#.*)?", site.setup[0]):
-        del site.setup[0]
+    commands = [line for line in site.setup if not re.fullmatch(r"\s*(#.*)?", line)]
+    if commands and JOB_LINE.match(commands[-1]):
+        raise InputError(
+            f"{name}: the last line, '{commands[-1].strip()}', would run in every worker before any run. "
+            "Remove it: the manifest says what to run. If it is set-up, put a line with `true` after it."
+        )
+    site.setup = site.setup[site.setup.index(commands[0]) :] if commands else []
+    if LOGIN_SHELL.match(text):  # on some clusters, only a login shell knows `module`
+        site.settings["shell"] = "/bin/bash -l"
     return site
 
 

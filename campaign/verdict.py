@@ -90,7 +90,7 @@ def _metrics_file(folder: Folder, attempt: Attempt, recipe: Recipe) -> dict[str,
     path = folder.run_dir(attempt.run) / "metrics.json"
     if not path.exists():
         if recipe.metric:
-            raise ValueError("the command exited with 0, but left no metrics.json in $CAMPAIGN_RUN_DIR")
+            raise ValueError("it left no metrics.json in $CAMPAIGN_RUN_DIR")
         return {}
     try:
         if path.stat().st_size > MOST_METRICS_BYTES:
@@ -115,10 +115,10 @@ def _crash(record: dict[str, Any], log: str) -> str:
 
 def _memory_advice(detail: str, peak: int | None, allocated: int) -> str:
     if CARD_FULL.search(detail):
-        return f"out of GPU memory: ask for a larger card, or lower the batch size ({detail})"
+        return f"ask for a larger card, or lower the batch size: {detail}"
     known = max((peak or 0) / 2**30, allocated / 1024)
-    had = f" with {allocated / 1024:.3g}G" if allocated else ""
-    return f"out of memory{had}: ask for `memory: {max(1, math.ceil(2 * known))}G` under resources ({detail})"
+    had = f"; it had {allocated:,}M" if allocated else ""
+    return f"ask for `memory: {max(1, math.ceil(2 * known))}G` under resources{had}: {detail}"
 
 
 def _failure(record: dict[str, Any], stop: Stop | None, log: str) -> Stop:

@@ -16,7 +16,9 @@ MOST_FINDINGS = 16  # for each group; the report has all
 @click.command("collect")
 @click.argument("name", required=False)
 def command(name: str | None) -> None:
-    """Write a campaign's report: HTML, Markdown, CSVs, LaTeX tables and figures.
+    """Write a campaign's report.
+
+    It comes as HTML, Markdown, CSVs, LaTeX tables and figures.
 
     It works on an unfinished campaign too, and names what is missing. NAME defaults to the campaign submitted
     last. The exit status is 1 if a part of the report could not be made.

@@ -160,7 +160,7 @@ def _job(pool: Pool) -> Findings:
 @options.site
 @click.option("--job", is_flag=True, help="Also send one short job that proves Python and CUDA on a worker.")
 def command(site: str | None, job: bool) -> None:
-    """Check a site and the state folder, and say how to fix each finding.
+    """Check a site, and say how to fix each finding.
 
     Without --site, it checks the site of the last campaign, or else the plain one.
 

@@ -30,10 +30,12 @@ class Script(SlurmExecutor):
     at that moment leaves jobs that cannot find their work. Ours find theirs in the campaign's folder.
     """
 
-    def __init__(self, logs: Path, options: dict[str, str], setup: list[str], command: list[str]) -> None:
+    def __init__(
+        self, logs: Path, options: dict[str, str], setup: list[str], command: list[str], shell: str
+    ) -> None:
         check_folder(logs)
         super().__init__(logs)
-        self._options = options
+        self._options, self._shell = options, shell
         self._command = f"exec {shlex.join(command)}"
         header = {key.replace("-", "_"): value or True for key, value in options.items()}
         header["output"] = str(logs / ("%A_%a.log" if "array" in options else "%j.log"))
@@ -52,7 +54,8 @@ class Script(SlurmExecutor):
 
     def _make_submission_file_text(self, command: str, uid: str) -> str:
         # Workers watch the clock. submitit's warning would only kill steps that a run starts with srun.
-        return re.sub(r"#SBATCH --signal=.*\n", "", super()._make_submission_file_text(command, uid), count=1)
+        text = re.sub(r"#SBATCH --signal=.*\n", "", super()._make_submission_file_text(command, uid), count=1)
+        return text.replace("/bin/bash", self._shell, 1)
 
     @property
     def text(self) -> str:

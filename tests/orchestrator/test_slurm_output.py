@@ -115,6 +115,14 @@ def test_a_pasted_header_is_understood():
     assert found.setup == ["module load cuda"]
     with pytest.raises(InputError, match=r"mine, line 2: unknown setting --max-job.*'max-jobs'"):
         site.parse("mine", "#!/bin/bash\n#CAMPAIGN --max-job=5")
+    with pytest.raises(InputError, match="would run in every worker"):
+        site.parse("mine", "module load cuda\nsrun python train.py\n")
+
+
+def test_a_login_shell_stays_one(project):
+    project.write("site.sbatch", "#!/usr/bin/env bash --login\nmodule load cuda\n")
+    project.manifest()
+    assert "\n#!/bin/bash -l\n" in project.submit("--dry-run")
 
 
 @pytest.mark.parametrize(
