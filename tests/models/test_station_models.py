@@ -71,6 +71,24 @@ def test_any_network_size_trains(name, stations, history, batch):
     assert all(weight.grad is None or weight.grad.isfinite().all() for weight in model.parameters())
 
 
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("agcrn", {"layers": 1, "supports": 4, "embedding": 1}),
+        ("agcrn", {"layers": 3}),
+        ("clcrn", {"layers": 1, "powers": 3, "neighbours": 2, "mlp": (1, 2, 3, 1)}),
+        ("clcrn", {"layers": 3, "kernel": "intended", "local_map": "horizon"}),
+        ("mtgode", {"time_steps": 1, "space_steps": 1, "neighbours": 1}),
+        ("stgode", {"head_width": 1}),
+    ],
+)
+def test_other_depths_train(name, options):
+    model = small(name, **options)
+    y = model(torch.randn(2, 3, 4, 3))
+    assert y.shape == (2, 2, 4, 1)
+    assert all(g.isfinite().all() for g in torch.autograd.grad(y.sum(), list(model.parameters())))
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_a_forecast_is_repeatable_and_ignores_the_rest_of_its_batch(name):
     model, x = small(name).eval(), torch.randn(19, 3, 4, 3)
