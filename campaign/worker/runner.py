@@ -79,6 +79,7 @@ class Member:
     def __init__(self, spec: dict[str, Any], files: dict[str, Any], stop: Signal) -> None:
         self.files, self.signal, self.record = files, stop, Path(files["record"])
         self.looked = 0.0
+        self.log = os.open(files["log"], os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
         params = json.loads(json.dumps(spec["params"]))  # each run's own copy
         self.run = Run(
             params,
@@ -100,9 +101,8 @@ class Member:
     def take_output(self) -> None:
         sys.stdout.flush()
         sys.stderr.flush()
-        with open(self.files["log"], "ab") as log:
-            os.dup2(log.fileno(), 1)
-            os.dup2(log.fileno(), 2)
+        os.dup2(self.log, 1)
+        os.dup2(self.log, 2)
 
     def life(self, name: str, seeder: Seeder) -> Generator[None, None, bool]:
         """Execute the task, pausing where it does. Returns whether all went well."""
