@@ -96,9 +96,7 @@ def peers(project: Project) -> None:
         "campaign": lambda: timed(project, *ours)[0],
         "submitit": lambda: timed(project, python, "raw.py")[0],
         "Hydra": lambda: until_seen(project, hydra, lambda: len(cluster.jobs()) == RUNS),
-        "signac-flow": lambda: timed(
-            project, python, "project.py", "submit", "--partition", "l40s", cwd="flow"
-        )[0],
+        "signac-flow": lambda: timed(project, python, "project.py", "submit", cwd="flow")[0],
     }
     queued: dict[str, list[float]] = {name: [] for name in queueing}
     for _ in range(3):
