@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
-import json
 import os
 import re
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from campaign import files, site, sizing
+from campaign import site, sizing
 from campaign.folder import Folder
 from campaign.index import Index
 from campaign.records import Job, Pool, State
@@ -23,56 +20,12 @@ from campaign.slurm.client import Row, SlurmError
 if TYPE_CHECKING:
     from campaign.slurm.send import Script
 
-TURN_SECONDS = 30
 BARREN_ROUNDS = 3  # workers are sent this often without one attempt coming of it
 BARREN = "workers keep ending before they start a run"
 OVER_A_CAP = re.compile(r"Submit\w*Limit|job submit limit|Invalid job array specification")
+NO_ANSWER = re.compile(r"timed out|Unable to contact|temporarily|Transport endpoint|Zero Bytes|no answer")
 FOLLOW_UP_KEEPS = ("account", "partition", "qos", "reservation", "constraint", "exclude", "comment", "wckey")
 FOLLOW_UP_TIME = "00:10:00"
-
-
-@contextlib.contextmanager
-def turn(folder: Folder) -> Iterator[None]:
-    """Wait for others to finish changing the queue, but not for long.
-
-    This only keeps two processes from both sending the same workers. Claims keep runs safe without it.
-    """
-    since, waited_for = time.monotonic(), -1
-    while True:
-        names = set(os.listdir(folder.turns))
-        last = max((int(name) for name in names if name.isdigit()), default=0)
-        if last != waited_for:
-            since, waited_for = time.monotonic(), last
-        free = (
-            not last
-            or f"{last}.done" in names
-            or time.monotonic() - since > TURN_SECONDS
-            or _abandoned(folder, last)
-        )
-        if free and files.create(
-            folder.turns / str(last + 1), json.dumps([os.uname().nodename, os.getpid()])
-        ):
-            break
-        time.sleep(0.02 if time.monotonic() - since < 2 else 0.5)
-    try:
-        yield
-    finally:
-        with contextlib.suppress(OSError):
-            (folder.turns / f"{last + 1}.done").write_bytes(b"")
-            for name in names:  # older turns; the numbers only rise, so none is taken twice
-                if name.partition(".")[0].isdigit() and int(name.partition(".")[0]) < last - 10:
-                    (folder.turns / name).unlink(missing_ok=True)
-
-
-def _abandoned(folder: Folder, number: int) -> bool:
-    path = folder.turns / str(number)
-    try:
-        host, pid = json.loads(path.read_bytes())
-        if host == os.uname().nodename:
-            os.kill(pid, 0)
-        return time.time() - path.stat().st_mtime > 10 * TURN_SECONDS
-    except (OSError, ValueError):
-        return True
 
 
 def pool_limits(pool: Pool) -> limits.Limits:
@@ -96,7 +49,9 @@ def script(index: Index, pool: Pool, options: dict[str, str], role: str = "worke
     if nodes := excluded(index, pool):
         header["exclude"] = nodes
     command = worker_command(index.folder, pool, role)
-    return Script(index.folder.slurm, header, pool.setup, command, pool.settings.get("shell", "/bin/bash"))
+    # The follow-up inherits a working environment, and set-up lines may fail in a job with no GPU.
+    setup = pool.setup if role == "worker" else []
+    return Script(index.folder.slurm, header, setup, command, pool.settings.get("shell", "/bin/bash"))
 
 
 def excluded(index: Index, pool: Pool) -> str:
@@ -119,6 +74,7 @@ class Array:
 class Decision:
     arrays: list[Array] = field(default_factory=list)
     blocked: str = ""  # why some runs are left with no worker at all
+    refused: dict[str, str] = field(default_factory=dict)  # Slurm's words, by pool
 
 
 def serving(index: Index, row: Row) -> bool:
@@ -166,9 +122,9 @@ def decide(index: Index, view: View, known: dict[str, limits.Limits]) -> Decisio
     return decision
 
 
-def plan(index: Index, view: View) -> Decision:
-    pools = [index.pools[key] for key in index.tally(State.PENDING)]
-    return decide(index, view, {pool.key: pool_limits(pool) for pool in pools if pool.site})
+def _note(index: Index, ids: list[str], pool: str, **end: Any) -> None:
+    attempts, now = sum(len(run.attempts) for run in index.runs.values()), time.time()
+    index.record(*(Job(id, pool, now, attempts, order=index.facts.orders, **end) for id in ids))
 
 
 def _send(index: Index, view: View, pool: str, job: Script, size: int | None) -> list[str]:
@@ -186,8 +142,7 @@ def _send(index: Index, view: View, pool: str, job: Script, size: int | None) ->
         )
         if not ids:
             raise
-    attempts, now = sum(len(run.attempts) for run in index.runs.values()), time.time()
-    index.record(*(Job(id, pool, now, attempts, order=index.facts.orders) for id in ids))
+    _note(index, ids, pool)
     view.own.setdefault(pool, []).extend(Row(id, "PENDING") for id in ids)
     return ids
 
@@ -218,38 +173,33 @@ def send(index: Index, view: View, array: Array) -> list[str]:
     return ids
 
 
-def follow_up(index: Index, view: View) -> str:
-    """See that one small job waits for all workers, in case the last of them dies. Returns its id if new."""
+def follow_up(index: Index, view: View) -> None:
+    """See that one small job waits for all workers, in case the last of them dies."""
     workers = [(index.pools[pool], row) for pool, rows in view.own.items() if pool for row in rows]
     waiting = any(row.state == "PENDING" for row in view.own.get("", []))
-    if (
-        waiting
-        or not workers
-        or cancelled_by_user(index, "")
-        or not (index.tally(State.PENDING) or index.tally(State.RUNNING))
-    ):
-        return ""
+    unfinished = index.tally(State.PENDING) or index.tally(State.RUNNING)
+    if waiting or not workers or not unfinished or cancelled_by_user(index, ""):
+        return
     pool = workers[-1][0]
-    after = {"dependency": "afterany:" + ":".join(sorted({row.id.partition("_")[0] for _, row in workers}))}
-    small = {key: value for key, value in pool.options.items() if key in FOLLOW_UP_KEEPS} | {
-        "time": FOLLOW_UP_TIME
-    }
-    usual = site.request(pool.options, gpus=min(1, site.gpu_count(pool.options)), time=FOLLOW_UP_TIME)
     known = pool_limits(pool)
-    requests = [*[small] * (not known.needs_gpu), usual, pool.options]
-    for options in requests:
+    after = "afterany:" + ":".join(sorted({row.id.partition("_")[0] for _, row in workers}))
+    whole = {key: value for key, value in pool.options.items() if key != "export"}
+    small = {key: value for key, value in whole.items() if key in FOLLOW_UP_KEEPS}
+    requests = [] if known.needs_gpu else [site.request(small, time=FOLLOW_UP_TIME)]
+    requests += [site.request(whole, gpus=min(1, site.gpu_count(whole)), time=FOLLOW_UP_TIME), whole]
+    for options in requests:  # the smallest that the site accepts
+        job = script(index, pool, sizing.fit_time(options, known)[0] | {"dependency": after}, "follow-up")
         try:
-            return _send(
-                index,
-                view,
-                "",
-                script(index, pool, sizing.fit_time(options, known)[0] | after, "follow-up"),
-                None,
-            )[0]
+            _send(index, view, "", job, None)
+            return
         except SlurmError as error:
-            if options is requests[-1] or OVER_A_CAP.search(str(error)):
-                raise
-    return ""
+            if is_passing(error):
+                return  # the workers will try again
+
+
+def is_passing(error: SlurmError) -> bool:
+    """Whether Slurm might accept the same job later."""
+    return bool(OVER_A_CAP.search(str(error)) or NO_ANSWER.search(str(error)))
 
 
 def dismiss(index: Index, rows: list[Row], pending_only: bool) -> None:
@@ -278,11 +228,30 @@ def tend(index: Index, view: View) -> Decision:
             raise SlurmError(view.warning)
         return Decision()
     dismiss_idle(index, view)
-    decision = plan(index, view)
+    pools = [index.pools[key] for key in index.tally(State.PENDING)]
+    known = {pool.key: pool_limits(pool) for pool in pools if pool.site}
+    done = Decision()
     try:
-        for array in decision.arrays:
-            array.sent = send(index, view, array)
+        while (decision := decide(index, view, known)).arrays:
+            refusals = len(done.refused)
+            for array in decision.arrays:
+                del known[array.pool.key]
+                _try_array(index, view, array, done)
+            if len(done.refused) == refusals:  # else there are slots to give to other pools
+                break
+        done.blocked = decision.blocked
     finally:
-        with contextlib.suppress(SlurmError):  # the workers will try again
-            follow_up(index, view)
-    return decision
+        follow_up(index, view)
+    return done
+
+
+def _try_array(index: Index, view: View, array: Array, done: Decision) -> None:
+    try:
+        array.sent = send(index, view, array)
+        done.arrays.append(array)
+    except SlurmError as error:
+        if is_passing(error):
+            raise
+        done.refused[array.pool.key] = str(error)
+        id = f"refused-{os.urandom(4).hex()}"
+        _note(index, [id], array.pool.key, ended=time.time(), state="REFUSED", detail=str(error))

@@ -95,12 +95,22 @@ def digest(value: object, length: int = 12) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:length]
 
 
+def _encloses(folder: Path, root: Path) -> bool:
+    if not folder.is_symlink():
+        return False
+    above = [parent.resolve() for parent in folder.parents if parent.is_relative_to(root)]
+    return any(each.is_relative_to(folder.resolve()) for each in above)
+
+
 def _listing(path: Path, ignore: Callable[[str], bool]) -> list[tuple[str, Path, int]]:
     if not path.is_dir():
         return [("", path, path.stat().st_size)]
     found = []
-    for folder, folders, names in os.walk(path):
-        folders[:] = [name for name in folders if not name.startswith(".")]
+    for folder, folders, names in os.walk(path, followlinks=True):
+        # Linked folders count, except those that lead back to where we are.
+        folders[:] = [
+            name for name in folders if not name.startswith(".") and not _encloses(Path(folder, name), path)
+        ]
         for file in (Path(folder, name) for name in names if not name.startswith(".") and not ignore(name)):
             if file.is_file():
                 found.append((file.relative_to(path).as_posix(), file, file.stat().st_size))

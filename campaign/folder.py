@@ -11,7 +11,7 @@ from campaign.errors import InputError, suggest
 
 def home() -> Path:
     """The folder that holds the campaigns."""
-    return Path(os.environ.get("CAMPAIGN_DIR") or "runs").expanduser().absolute()
+    return Path(os.path.expanduser(os.environ.get("CAMPAIGN_DIR") or "runs")).absolute()
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ import os
 import time
 from collections import Counter
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from campaign import files, rules
@@ -92,6 +93,10 @@ class Index:
         self.offsets: dict[str, int] = {}
         self.changed: set[str] = set()  # runs, until a consumer empties it
 
+    @property
+    def journal(self) -> Path:
+        return self.folder.journals / f"{self.writer or self._command}.jsonl"
+
     def current(self) -> list[RunRecord]:
         """The runs that the manifest names, in the order of the plan."""
         return sorted(
@@ -164,8 +169,7 @@ class Index:
         """Add events to this process's journal."""
         for event in events:
             if not self.read_only:
-                journal = self.folder.journals / f"{self.writer or self._command}.jsonl"
-                append(journal, encode(event), sync, patient=bool(self.writer))
+                append(self.journal, encode(event), sync, patient=bool(self.writer))
             self.fold(event)
 
     def order(self, order: Order) -> bool:

@@ -62,7 +62,11 @@ def submit(
     served: set[str],
 ) -> Proposal:
     """Make the plan current and start what needs it. `served` are the pools that have live workers."""
-    named = [run for run in planned if run.id in selected or run.id in index.runs]
+    # Runs that an earlier manifest dropped while they waited come back only when they are asked for.
+    kept = {
+        id for id, run in index.runs.items() if run.position is not None or run.state is not State.PENDING
+    }
+    named = [run for run in planned if run.id in selected or run.id in kept]
     starting, left = [], Counter[State]()
     keep_earlier = 0
     for run in named:

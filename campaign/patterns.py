@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 
-from campaign import rules
 from campaign.index import Index
 from campaign.records import Attempt, Cause, Outcome, RunRecord, State
 
@@ -17,7 +16,8 @@ HARDWARE = re.compile(
     r"CUDA-capable devices? (is/)?are busy or unavailable|NVML.*(mismatch|Unknown Error)"
 )
 BUG = re.compile(
-    r"\b(Assertion|Attribute|Index|Input|Key|Name|Syntax|Type|UnboundLocal|Value|ZeroDivision)Error\b"
+    r"\b(Assertion|Attribute|FileNotFound|Import|Index|Input|Key|ModuleNotFound|Name|Syntax|Type|UnboundLocal|"
+    r"Value|ZeroDivision)Error\b|^cannot start|error: (unrecognized|the following) arguments"
 )
 
 
@@ -30,6 +30,10 @@ def at_start(attempt: Attempt) -> bool:
     )
 
 
+def _blames_hardware(attempt: Attempt) -> bool:
+    return attempt.gpus > 0 and bool(HARDWARE.search(attempt.detail))
+
+
 def signature(attempt: Attempt) -> str:
     """An error's text without what differs from run to run."""
     return re.sub(r"\b[0-9a-f]{12}\b|[0-9]+", "#", attempt.detail)
@@ -38,7 +42,7 @@ def signature(attempt: Attempt) -> str:
 def common_error(index: Index, recipe: str, now: float) -> list[Attempt]:
     """The failures that show that no run of a group can start; none if that is not shown."""
     runs = [run for run in index.runs.values() if run.recipe == recipe and run.position is not None]
-    attempts = [attempt for run in runs for attempt in rules.recent(run)]
+    attempts = [attempt for run in runs for attempt in run.attempts if attempt.recipe == recipe]
     failures = [attempt for attempt in attempts if at_start(attempt)]
     slowest = max((attempt.seconds for attempt in failures), default=0.0)
     for attempt in attempts:
@@ -68,6 +72,10 @@ def could_be_the_node(failures: list[Attempt]) -> bool:
     return len({attempt.node for attempt in failures}) == 1 and not BUG.search(failures[0].detail)
 
 
+def _trial(run: RunRecord, attempt: Attempt) -> tuple[str, str, str]:
+    return run.group, repr(run.params), attempt.code
+
+
 def faulty_nodes(index: Index) -> dict[str, list[Attempt]]:
     """Nodes with broken hardware, or that fail at once the runs that work elsewhere, with those failures."""
     worked: dict[str, float] = defaultdict(float)  # by node, when its last good run began
@@ -79,23 +87,24 @@ def faulty_nodes(index: Index) -> dict[str, list[Attempt]]:
             elif (
                 attempt.job
                 and attempt.outcome is Outcome.FAILED
-                and (at_start(attempt) or HARDWARE.search(attempt.detail))
+                and (at_start(attempt) or _blames_hardware(attempt))
             ):
                 streaks[attempt.node].append(attempt)
     good = defaultdict(set)
     if streaks:
         for run in index.runs.values():
             if run.state is State.SUCCEEDED:
-                good[run.group, repr(run.params), run.attempts[-1].code].add(run.attempts[-1].node)
+                good[_trial(run, run.attempts[-1])].add(run.attempts[-1].node)
     faulty = {}
     for node, attempts in streaks.items():
         streak = [attempt for attempt in attempts if attempt.started > worked[node]]
         proven = {
             attempt.run
             for attempt in streak
-            if good[index.runs[attempt.run].group, repr(index.runs[attempt.run].params), attempt.code]
-            - {node}
+            if good.get(_trial(index.runs[attempt.run], attempt), set()) - {node}
         }
-        if len(proven) >= STREAK or any(HARDWARE.search(attempt.detail) for attempt in streak):
+        # Where nothing works anywhere, it is the software that cannot use the cards.
+        plausible = good or len(index.facts.excluded) < 2
+        if len(proven) >= STREAK or (plausible and any(map(_blames_hardware, streak))):
             faulty[node] = streak
     return faulty

@@ -174,7 +174,8 @@ class Job:
     sent: float = 0.0
     seen: int = 0  # how many attempts had been made by then
     ended: float | None = None
-    state: str = ""  # Slurm's last word; DISMISSED where we cancelled it, GONE where nobody knows
+    state: str = ""  # Slurm's last word; or DISMISSED by us, REFUSED by sbatch, GONE where nobody knows
+    detail: str = ""  # why it was refused
     order: int = 0  # the last order when it was sent or, once ended, when that was noticed
 
 

@@ -199,6 +199,8 @@ def advice(index: Index, view: View, runs: list[RunRecord]) -> list[str]:
         if not is_stalled(index, view):
             return [f"Next: campaign status {name} --watch"]
         ended = max((job for job in index.jobs.values() if job.pool), key=lambda job: job.sent, default=None)
+        if ended and ended.detail:
+            return [f"Slurm refused a job: {printable(ended.detail)}", f"Next: campaign retry {name}"]
         log = index.folder.job_log(ended.id) if ended else None
         hint = f" See {os.path.relpath(log)}" if log and log.exists() else ""
         return [f"No worker is left, so submit again.{hint}", f"Next: campaign retry {name}"]

@@ -8,6 +8,7 @@ from __future__ import annotations
 import dataclasses
 import os
 import time
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from campaign import files
@@ -117,7 +118,7 @@ def settle(index: Index, assume_gone: bool = False) -> View:
             _bury(index, worker)
     _close_attempts(index)
     if view.rows is not None:
-        _respect_scancel(index, view)
+        _respect_scancel(index)
     return view
 
 
@@ -212,18 +213,23 @@ def cancelled_by_user(index: Index, pool: str) -> list[Job]:
     ]
 
 
-def _respect_scancel(index: Index, view: View) -> None:
-    """When the user has cancelled the last of a pool's workers, what it had left to do is cancelled too."""
-    for pool in index.tally(State.PENDING):
-        cancelled = cancelled_by_user(index, pool)
-        jobs = [job for job in index.jobs.values() if job.pool == pool]
-        if not cancelled or any(job.ended is None for job in jobs):
-            continue
-        last = max(job.ended or 0 for job in jobs if job.state not in ("DISMISSED", "GONE"))
-        if max(job.ended or 0 for job in cancelled) >= last - 1:
-            waiting = [
-                run.id
-                for run in index.current()
-                if run.state is State.PENDING and index.pool_of(run).key == pool
-            ]
-            index.order({"cancel": waiting, "reason": SCANCEL})
+def _ended_by_scancel(index: Index, pools: Collection[str]) -> bool:
+    """Whether all workers of these pools have ended, the last of them at the user's hand."""
+    cancelled = [job.ended or 0.0 for pool in pools for job in cancelled_by_user(index, pool)]
+    jobs = [job for job in index.jobs.values() if job.pool in pools]
+    if not cancelled or any(job.ended is None for job in jobs):
+        return False
+    started = {worker.job for worker in index.workers.values()}
+    return max(cancelled) >= max([job.ended or 0.0 for job in jobs if job.id in started], default=0.0) - 1
+
+
+def _respect_scancel(index: Index) -> None:
+    """When the user has cancelled the last worker of a pool, or of all, what was left for it is cancelled."""
+    pending = [pool for pool in index.tally(State.PENDING) if index.pools[pool].site]
+    if not _ended_by_scancel(index, index.pools):
+        pending = [pool for pool in pending if _ended_by_scancel(index, [pool])]
+    if pending:
+        waiting = [run for run in index.current() if run.state is State.PENDING]
+        index.order(
+            {"cancel": [run.id for run in waiting if index.pool_of(run).key in pending], "reason": SCANCEL}
+        )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shlex
 from dataclasses import dataclass, field
@@ -40,7 +41,7 @@ def shipped(package: str, suffix: str) -> dict[str, Path]:
 def locate(name: str, *folders: Path) -> Path:
     """A site's file by shipped name, or by a path from one of `folders`."""
     known = shipped("campaign_sites", ".sbatch")
-    paths = [folder / Path(name).expanduser() for folder in folders]
+    paths = [folder / os.path.expanduser(name) for folder in folders]
     path = known.get(name) or next((path for path in paths if path.is_file()), None)
     if path is None:
         raise InputError(f"'{name}' is neither a file nor a shipped site. {suggest(name, known)}")

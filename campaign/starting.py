@@ -18,6 +18,7 @@ from campaign.records import State
 from campaign.settle import View, is_gone, settle
 from campaign.slurm import client, limits
 from campaign.slurm.client import SlurmError
+from campaign.turns import turn
 
 SETTLING = 15  # seconds to wait for jobs that are just ending, as after an scancel
 
@@ -26,6 +27,10 @@ def served(index: Index, view: View) -> set[str]:
     """The pools that have a worker, running or queued."""
     local = [each for each in index.workers.values() if not each.job and not each.reason]
     queued = {pool for pool, rows in view.own.items() if any(dispatch.serving(index, row) for row in rows)}
+    if queued:  # a pool that has had no job yet is waiting for a slot that these will free
+        queued |= {key for key, pool in index.pools.items() if pool.site} - {
+            job.pool for job in index.jobs.values()
+        }
     return queued | {worker.pool for worker in local if not is_gone(worker, None)}
 
 
@@ -55,7 +60,7 @@ def give(
                     f"{index.facts.user} has jobs queued for this campaign. Let them end first."
                 )
             known |= {"user": client.me(), "cluster": limits.tables().config.get("ClusterName", "")}
-            if known["cluster"] != index.facts.cluster:
+            if not view.own_rows():  # a fresh start, perhaps on other nodes, or ones since repaired
                 known["excluded"] = []
         if index.order(proposal.order | {"facts": known}):
             return view, proposal.notes
@@ -64,7 +69,7 @@ def give(
 def start(index: Index, propose: Callable[[View], Proposal], facts: dict[str, Any], local: bool) -> None:
     """Give an order and send the workers that it needs."""
     settled(index)  # outside the turn, which the jobs that are ending may need
-    with dispatch.turn(index.folder):
+    with turn(index.folder):
         _, notes = give(index, propose, facts, local)
         for note in notes:
             click.echo(note)
@@ -85,7 +90,13 @@ def _send(index: Index, view: View) -> None:
         jobs = ", ".join(dict.fromkeys(id.partition("_")[0] for id in array.sent))
         why = array.why if len(array.sent) == array.workers else "Slurm refused more"
         click.echo(f"Sent {units.count(len(array.sent), 'worker')} as job {jobs}: {why}.")
+    if decision.refused:
+        groups = ", ".join(
+            dict.fromkeys(run.group for run in index.current() if index.pool_of(run).key in decision.refused)
+        )
+        said = "\n".join(dict.fromkeys(decision.refused.values()))
+        raise SlurmError(f"Slurm refused the job for {groups}:\n{said}\n{waiting}")
     if decision.blocked:
         raise CampaignError(f"No worker was sent: {decision.blocked}. {waiting}")
     if view.own_rows() and not view.own.get("") and index.tally(State.PENDING):
-        click.echo("There was no room for the follow-up job. The workers will send it when there is.")
+        click.echo("There was no room for the follow-up job. If the last worker is killed, submit again.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
@@ -22,7 +23,7 @@ class Params(BaseModel):
 
 def existing(path: Path) -> Path:
     """The absolute form of a path that must exist."""
-    path = path.expanduser().absolute()
+    path = Path(os.path.expanduser(path)).absolute()
     if not path.exists():
         raise ValueError(f"{path} does not exist")
     return path

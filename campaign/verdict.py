@@ -13,7 +13,7 @@ import signal
 from dataclasses import dataclass
 from typing import Any
 
-from campaign import files, units
+from campaign import files, rules, units
 from campaign.folder import Folder
 from campaign.records import Attempt, Cause, Outcome, Recipe, RunRecord
 from campaign.run import numbers
@@ -70,20 +70,24 @@ def read_record(folder: Folder, attempt: Attempt) -> dict[str, Any]:
     return {key: value for line in lines for key, value in line.items()}
 
 
-def _epochs(folder: Folder, attempt: Attempt) -> list[float]:
+def _counters(folder: Folder, attempt: Attempt) -> list[dict[str, float]]:
+    """The whole numbers in each report of progress, such as its epoch, step and fold."""
     lines, _ = files.read_lines(folder.record(attempt.run, attempt.number))
     rows = [line["progress"] for line in lines if "progress" in line]
-    return [row.get("step", row.get("epoch")) for row in rows if "step" in row or "epoch" in row]
+    counted = [row for row in rows if "epoch" in row or "step" in row]
+    return [{name: value for name, value in row.items() if value.is_integer()} for row in counted]
 
 
 def _advanced(folder: Folder, run: RunRecord, attempt: Attempt) -> bool:
     """Whether the next attempt will start further on."""
     if checkpoint_of(folder, run.id) == attempt.checkpoint:
         return False
-    # A task can write files without ever resuming from them: then it counts from the same epoch each time.
-    earlier = [each for each in run.attempts if each.number < attempt.number and each.code == attempt.code]
-    before, now = _epochs(folder, earlier[-1]) if earlier else [], _epochs(folder, attempt)
-    return not (now and len(set(before)) > 2 and now[0] <= before[0] and earlier[-1].cause is Cause.TIMEOUT)
+    # A task can write files without ever resuming from them: then it starts at the same place each time.
+    earlier = [each for each in rules.recent(run) if each.number == attempt.number - 1]
+    if not earlier or earlier[0].cause is not Cause.TIMEOUT:
+        return True
+    before = _counters(folder, earlier[0])
+    return len(set(map(repr, before))) < 3 or _counters(folder, attempt)[:1] != before[:1]
 
 
 def _metrics_file(folder: Folder, attempt: Attempt, recipe: Recipe) -> dict[str, float]:
@@ -193,4 +197,6 @@ def judge(
                 f"no result or new checkpoint in a whole allocation ({units.span(done.seconds)}): "
                 "ask for more time, or save a checkpoint in the run's folder"
             )
+            if recipe.command and done.exit_code == 0:
+                done.detail += ". Its exit after the warning counts as a result only with `stop_signal: none`"
     return done

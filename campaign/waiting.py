@@ -20,6 +20,7 @@ from campaign.index import Index
 from campaign.records import Pool, RunRecord, State
 from campaign.settle import View, settle
 from campaign.slurm.client import SlurmError
+from campaign.turns import turn
 from campaign.worker.allocation import cards, cores
 
 UNFINISHED = (State.PENDING, State.RUNNING)
@@ -140,6 +141,6 @@ def _drain(index: Index) -> View:
             or time.monotonic() > until
         ):
             return view
-        with contextlib.suppress(SlurmError), dispatch.turn(index.folder):
+        with contextlib.suppress(SlurmError), turn(index.folder):
             dispatch.dismiss_idle(index, settle(index))
         time.sleep(0.3)

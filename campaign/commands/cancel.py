@@ -9,6 +9,7 @@ from campaign.ledger import Ledger
 from campaign.records import State
 from campaign.settle import settle
 from campaign.slurm.client import SlurmError
+from campaign.turns import turn
 
 
 @click.command("cancel")
@@ -36,7 +37,7 @@ def command(name: str | None, only: tuple[str, ...]) -> None:
         if not runs or index.order({"cancel": [run.id for run in runs], "reason": "cancelled"}):
             break
     click.echo(f"{index.folder.name}: cancelled {units.count(len(runs), 'run')}.")
-    with dispatch.turn(index.folder):
+    with turn(index.folder):
         view = settle(index)
         if view.rows is None and view.warning:
             raise SlurmError(f"{view.warning}\nIts jobs will end by themselves, having nothing to do.")

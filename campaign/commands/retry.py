@@ -47,11 +47,19 @@ def command(
     """
     ledger = Ledger(find(name))
     index = ledger.index
+    if not index.facts.request:
+        raise InputError(
+            f"{index.folder.path} was not made from a manifest. Repeat the command that made it."
+        )
     request = Request(**index.facts.request)
     if changing := [each for each in sets if not orders.HOW_NOT_WHAT.match(each)]:
         raise InputError(f"--set {changing[0]} would make other runs. Give it to `campaign submit`.")
     request.sets += sets
-    request.site, request.local = site or request.site, local or (request.local and not site)
+    request.site, request.local = site or request.site, request.local and not site
+    remembered = dataclasses.asdict(
+        request
+    )  # without --local, or a later retry would train on the login node
+    request.local |= local
     view = starting.settled(index, assume_gone)
     chosen = selection.select(index.current(), only)
 
@@ -93,7 +101,7 @@ def command(
         return orders.Proposal(proposal.order, [said, *proposal.notes, *prepared.notes])
 
     try:
-        starting.start(index, propose, {"request": dataclasses.asdict(request)}, request.local)
+        starting.start(index, propose, {"request": remembered}, request.local)
         if wait or request.local:
             sys.exit(0 if waiting.wait(index, chosen, request.local) else 1)
     finally:

@@ -21,6 +21,13 @@ def listed(value: Any, axis: list[Any]) -> list[Any]:
     return value if isinstance(value, list) and value not in axis else [value]
 
 
+def accepts(when: Any, value: Any, axis: list[Any]) -> bool:
+    """To Python, true equals 1. Here it does not."""
+    return any(
+        each == value and isinstance(each, bool) == isinstance(value, bool) for each in listed(when, axis)
+    )
+
+
 def check_group(document: Document, manifest: Manifest, name: str) -> None:
     spec = manifest.groups[name]
 

@@ -172,7 +172,8 @@ class Document:
             raise self.error(key, "text cannot hold a NUL character.")
         field = key[2:] if key[0] == "groups" else key
         is_value = not VALUE_KEYS.isdisjoint(field)
-        if node.style or (text and not is_value and not TEXT_KEYS.isdisjoint(field)):
+        absent = text in ("", "null", "~") and isinstance(key[-1], str)
+        if node.style or (not absent and not is_value and not TEXT_KEYS.isdisjoint(field)):
             return text
         if NO_BREAK in text:
             raise self.error(key, f"{text!r} holds a no-break space. Retype it, or quote the text.")

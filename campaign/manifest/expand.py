@@ -32,6 +32,7 @@ class Plan:
     groups: dict[str, Group]
     runs: list[RunRecord]
     inputs: dict[str, set[str]]  # by group, the parameters that name data
+    notes: list[str]
 
 
 def distinct(values: list[Any]) -> list[Any]:
@@ -100,7 +101,7 @@ class _Cells:
         given = start = self.base | point
         for override in self.spec.overrides:
             if all(
-                start[key] in checks.listed(want, self.spec.grid.get(key, []))
+                checks.accepts(want, start[key], self.spec.grid.get(key, []))
                 for key, want in override.when.items()
             ):
                 given = given | override.set
@@ -142,7 +143,7 @@ def _plain(value: object, path: Any) -> object:
 
 def expand(document: Document, manifest: Manifest, tasks: dict[str, Found]) -> Plan:
     _check_size(document, manifest)
-    plan = Plan({}, [], {})
+    plan = Plan({}, [], {}, [])
     rounds: dict[int, list[RunRecord]] = {}
     size = 0
     for name, spec in manifest.groups.items():
@@ -151,7 +152,10 @@ def expand(document: Document, manifest: Manifest, tasks: dict[str, Found]) -> P
         resolved: dict[tuple[str, int], Any] = {}
         for point in points(spec):
             params, identity = resolver.resolve(point)
-            cells.setdefault(identity, params)
+            if cells.setdefault(identity, params) is not params and len(plan.notes) < 5:
+                plan.notes.append(
+                    f"In {name}, {json.dumps(point)} is merged with a cell of the same values and data."
+                )
             resolved |= {(axis, id(value)): params.get(axis, value) for axis, value in point.items()}
             size += len(identity) * len(spec.seeds)
             if size > MOST_PLAN_BYTES:

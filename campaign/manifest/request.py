@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import shlex
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -106,7 +107,9 @@ class Prepared:
 
     @functools.cached_property
     def plan(self) -> expand.Plan:
-        return expand.expand(self.document, self.manifest, self.tasks)
+        plan = expand.expand(self.document, self.manifest, self.tasks)
+        self.notes += plan.notes
+        return plan
 
     def _freeze(self, packages: list[str]) -> str:
         key = tuple(packages)
@@ -126,7 +129,9 @@ class Prepared:
             "", None, {}, [], {}, want.per_gpu, want.per_process, sys.executable, self._freeze(["campaign"])
         )
         if self.site:
-            pool.site, pool.setup, pool.settings = self.site.name, self.site.setup, self.site.settings
+            pool.site, pool.settings = self.site.name, self.site.settings
+            # Set-up lines may name files by relative paths, and jobs are sent from many places.
+            pool.setup = self.site.setup and [f"cd {shlex.quote(str(self.cwd))}", *self.site.setup]
             pool.options = site.request(self.site.options, want.gpus, want.cpus, want.memory, want.time)
             if tables:
                 pool.options, note = sizing.fit_time(

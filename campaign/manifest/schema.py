@@ -121,7 +121,7 @@ class GroupSpec(Common):
     grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
     overrides: list[Override] = []
     inputs: list[str] = []
-    stop_signal: Literal["TERM", "INT", "USR1", "USR2"] = "TERM"
+    stop_signal: Literal["TERM", "INT", "USR1", "USR2", "none"] = "TERM"
     metric: str | None = None
     goal: Goal | None = None
     compare: str | None = None

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import io
 import os
 import re
 import shlex
@@ -70,7 +72,8 @@ class Script(SlurmExecutor):
         # submitit gives sbatch our own environment, so the rest is taken out for the call.
         removed = {key: os.environ.pop(key) for key in list(os.environ) if key not in clean}
         try:
-            return str(self._submit_command(self._command).job_id)
+            with contextlib.redirect_stderr(io.StringIO()):  # the error holds sbatch's words too
+                return str(self._submit_command(self._command).job_id)
         except (FailedJobError, FailedSubmissionError) as error:
             raise client.SlurmError(str(error).strip()) from None
         finally:

@@ -141,5 +141,6 @@ class Claims:
         if foreign and not (aside := path.with_name(f"{run.id}.{foreign[-1]}")).exists():
             path.rename(aside)
             path.mkdir()
-        if run.attempts and run.attempts[-1].outcome in (Outcome.FAILED, Outcome.FINAL):
+        # Earlier numbers must not pass for this attempt's, unless the command finished as it was stopped.
+        if run.attempts and (run.attempts[-1].exit_code != 0 or run.attempts[-1].outcome is Outcome.FINAL):
             (path / "metrics.json").unlink(missing_ok=True)

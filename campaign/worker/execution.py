@@ -37,14 +37,19 @@ class Execution:
 
     def stop(self, why: Stop, grace: float, runs: list[str] | None = None) -> None:
         """Ask some or all of its runs to save and stop. Once all are asked, they have `grace` seconds."""
+        deaf = (
+            bool(self.recipe.command) and self.recipe.stop_signal == "none"
+        )  # it goes on until it is killed
         for id in self.open if runs is None else runs:
             if id not in self.stops:
                 self.stops[id] = why
+                if deaf:
+                    continue
                 with contextlib.suppress(OSError):  # on a full disk the signal must do
                     self.index.folder.stop_file(id, self.open[id].number).write_bytes(b"")
         if self.stops.keys() >= self.open.keys():
             self._kill_at = min(self._kill_at, time.monotonic() + grace)
-            if self._pipe is not None:
+            if self._pipe is not None and not deaf:
                 with contextlib.suppress(BrokenPipeError):
                     os.write(self._pipe, b"s")
 
@@ -63,7 +68,7 @@ class Execution:
                 self.stop(verdict.LOST, 0)  # we were given up for dead, so the run is another's now
             elif run.stopped or run.floor >= attempt.number:
                 self.stop(verdict.CANCELLED, GRACE, [id])
-        limit = self.recipe.timeout
+        limit = (self.recipe.timeout or 0) * len(self.gpu_seconds)  # seeds in one process share its time
         if limit and time.monotonic() - self._began > limit and not self.stops.keys() >= self.open.keys():
             detail = f"still running after its timeout of {units.span(limit)}"
             # In a shared process, one hung run holds up the others.

@@ -40,11 +40,13 @@ class Guard:
         self._next = began + spent / SHARE_OF_TIME if len(self.index.runs) > 2_000 else 0.0
 
     def _respond(self, recipe: str, failures: list[Attempt]) -> None:
-        """Before stopping a group, see whether a second try or another node cures it."""
+        """Before stopping a group, see whether a second try, its last cell or another node fares better."""
         runs = [self.index.runs[id] for id in dict.fromkeys(attempt.run for attempt in failures)]
-        untried = [run.id for run in runs if run.state in (State.PENDING, State.RUNNING)]
-        if len(runs) == len(failures) and untried:
-            self.claims.urgent = untried[0]
+        again = [run for run in runs if len(runs) == len(failures)]
+        first_seed = [run for run in self.index.current() if (run.recipe, run.seed) == (recipe, runs[0].seed)]
+        far = [run for run in first_seed[-1:] if not rules.recent(run) or run.state is State.RUNNING]
+        if trials := [run for run in (*again, *far) if run.state in (State.PENDING, State.RUNNING)]:
+            self.claims.urgent = trials[0].id
         elif not (patterns.could_be_the_node(failures) and self._exclude(failures[0].node, failures)):
             self._halt(recipe, failures)
 
@@ -52,13 +54,7 @@ class Guard:
         """Blame a node for some failures, unless there is no other node to go to."""
         index = self.index
         while node not in index.facts.excluded:
-            try:
-                if (
-                    not self.pool.site
-                    or dispatch.pool_limits(self.pool).nodes < len(index.facts.excluded) + 2
-                ):
-                    return False
-            except SlurmError:
+            if not self._can_do_without(node):
                 return False
             index.order({"facts": {"excluded": [*index.facts.excluded, node]}})
         index.record(
@@ -67,6 +63,21 @@ class Guard:
                 for each in failures
             )
         )
+        return True
+
+    def _can_do_without(self, node: str) -> bool:
+        """Ask Slurm, since a node list, a card's type or a constraint may leave no other node."""
+        avoided = self.index.facts.excluded
+        try:
+            for key in {self.pool.key, *self.index.tally(State.PENDING)}:
+                pool = self.index.pools[key]
+                if not pool.site or dispatch.pool_limits(pool).nodes < len(avoided) + 2:
+                    return False
+                nodes = ",".join(filter(None, [pool.options.get("exclude"), node]))
+                without = dataclasses.replace(pool, options=pool.options | {"exclude": nodes})
+                client.test_only(dispatch.script(self.index, without, without.options).text)
+        except SlurmError as error:
+            return bool(dispatch.OVER_A_CAP.search(str(error)))
         return True
 
     def _halt(self, recipe: str, failures: list[Attempt]) -> None:

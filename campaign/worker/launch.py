@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import json
 import os
 import re
@@ -57,14 +58,14 @@ def launch(
     first = launcher and not recipe.command and env.keys().isdisjoint({"VIRTUAL_ENV", "CONDA_PREFIX"})
     paths = [env.get("PATH", os.defpath), ours]
     env["PATH"] = os.pathsep.join(reversed(paths) if first else paths)
-    cwd, stop = recipe.cwd, signal.Signals[f"SIG{recipe.stop_signal}"]
+    cwd, stop = recipe.cwd, signal.Signals.__members__.get(f"SIG{recipe.stop_signal}")
     if recipe.command:
         frozen = [_frozen(word, recipe.cwd, code) for word in recipe.command]
         values = run.params | {"seed": run.seed, "run_dir": str(folder.run_dir(run.id))}
         argv = [placeholders.fill(word, values) for word in recipe.command]
         argv = [_frozen(word, recipe.cwd, code) for word in argv]
         env["PYTHONPATH"] = os.pathsep.join(filter(None, [*path, env.get("PYTHONPATH")]))
-        if "-m" in argv[1:3]:
+        if "-m" in itertools.takewhile(lambda word: not word.endswith(".py"), argv):
             env["PYTHONSAFEPATH"] = "1"  # or the live working directory would come before the frozen one
         if _names_frozen_files(frozen, code):
             cwd = str(code)

@@ -14,6 +14,7 @@ from campaign.run import DISK_FULL
 from campaign.settle import BANNER, View, settle
 from campaign.slurm import client
 from campaign.slurm.client import SlurmError
+from campaign.turns import turn
 from campaign.worker import keeper
 from campaign.worker.allocation import Allocation
 from campaign.worker.claims import Claims
@@ -48,7 +49,7 @@ class Loop:
         print(f"{BANNER}{self.worker.id}", flush=True)
         keeper.adopt_orphans()
         self.index.record(self.worker)
-        while True:
+        while not self._folder_is_gone():
             self._heed()
             self._reap()
             with contextlib.suppress(OSError):  # a hiccup of the file system is no reason to kill a long run
@@ -61,14 +62,24 @@ class Loop:
             elif self._leave():
                 return
 
+    def _folder_is_gone(self) -> bool:
+        """If the campaign was deleted, our runs must die before they write into a new one of its name."""
+        try:
+            self.index.journal.stat()
+        except OSError as error:
+            return isinstance(error, FileNotFoundError)
+        return False
+
     def _heed(self) -> None:
         """Notice that the allocation is ending, and have the runs save their work."""
         left = self.allocation.left(confirm=not self.leaving)
         if not self._signalled and (self.wakeup.received & STOP_SIGNALS or self.allocation.abandoned):
             self._signalled = True
             self._announce(self.allocation.why_signalled(self.index), SIGNAL_GRACE)
-        elif not self.leaving and (left < self.allocation.warning or self.wakeup.received & WARNING_SIGNALS):
-            self._announce("TIMEOUT", min(left - HAND_OVER, max(self.allocation.warning, SIGNAL_GRACE)))
+        elif not self.leaving and left < self.allocation.warning:
+            self._announce("TIMEOUT", left - HAND_OVER)
+        elif not self.leaving and self.wakeup.received & WARNING_SIGNALS:
+            self._announce("PREEMPTED", SIGNAL_GRACE)
         elif not self.leaving and self.worker.job and self.worker.node in self.index.facts.excluded:
             self._announce("NODE_FAIL", SIGNAL_GRACE)
 
@@ -156,7 +167,7 @@ class Loop:
     def _tend(self, interval: float) -> None:
         """Take over dead claims and replace missing workers, if that was not done lately."""
         if not self.leaving and time.monotonic() - self._tended > interval:
-            with contextlib.suppress(OSError), dispatch.turn(self.index.folder):
+            with contextlib.suppress(OSError), turn(self.index.folder):
                 self._dispatch(self._settle())
 
     def _settle(self) -> View:
@@ -181,7 +192,7 @@ class Loop:
         # Within a turn, a submit either sees that we have left, or has given its order before our last look.
         with contextlib.ExitStack() as stack:
             with contextlib.suppress(OSError):
-                stack.enter_context(dispatch.turn(self.index.folder))
+                stack.enter_context(turn(self.index.folder))
             view = self._settle()
             self.guard.check([], thorough=True)
             self._heed()

@@ -12,6 +12,7 @@ from campaign.index import Index
 from campaign.settle import settle
 from campaign.slurm import client
 from campaign.slurm.client import SlurmError
+from campaign.turns import turn
 from campaign.worker import keeper, loop
 from campaign.worker.allocation import Allocation, SlurmAllocation, job_id
 
@@ -46,13 +47,14 @@ def follow_up(index: Index, wakeup: keeper.Wakeup) -> None:
         if wakeup.received:
             return
         try:
-            with dispatch.turn(index.folder):
-                problem = dispatch.tend(index, settle(index)).blocked
+            with turn(index.folder):
+                decision = dispatch.tend(index, settle(index))
+            problem = decision.blocked or "\n".join(decision.refused.values())
             if not problem:
                 return
         except (SlurmError, OSError) as error:
             problem = str(error)
-        print(f"No workers were sent: {problem}", flush=True)
+        print(f"Workers are missing: {problem}", flush=True)
         if problem == dispatch.BARREN:
             return
         time.sleep(FOLLOW_UP_PAUSE)

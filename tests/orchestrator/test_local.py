@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import re
+import shutil
 import signal
 import sqlite3
 import subprocess
@@ -157,6 +158,31 @@ def test_a_bug_in_one_model_stops_no_other(project):
     project.manifest("train", "1", {"grid": {"model": ["bad", "good"], "x": list(range(12))}}, retries=0)
     project.local("--workers", 1, code=1)
     assert project.states() == {"failed": 12, "succeeded": 12}
+
+
+def test_a_bug_in_the_first_values_of_an_axis_stops_no_others(project):
+    project.tasks("def train(run):\n    return {'loss': 1 / (run.params['x'] >= 10)}")
+    project.manifest("train", "1", {"grid": {"x": list(range(13))}}, retries=0)
+    project.local("--workers", 1, code=1)
+    assert project.states() == {"failed": 10, "succeeded": 3}
+
+
+def test_deleting_the_campaign_ends_its_runs(project):
+    project.manifest("gated", "1")
+    submit = project.spawn("submit", "study.yaml", "--local")
+    [(_, pid, _)] = project.started(1)
+    submit.send_signal(signal.SIGSTOP)
+    shutil.rmtree(project.path / "runs")
+    until(lambda: not alive(pid))
+    submit.kill()
+    assert not (project.path / "runs").exists()
+
+
+def test_an_interrupted_attempts_numbers_are_not_taken_for_a_result(project):
+    interim = """[ $CAMPAIGN_ATTEMPT = 2 ] || { echo '{"loss": 9}' > $CAMPAIGN_RUN_DIR/metrics.json; kill -9 $PPID; sleep 9; }"""
+    project.manifest(["sh", "-c", interim], "1")
+    project.local(code=1)
+    assert project.outcomes() == [("failed", 2, "error")] and "no metrics.json" in project.runs()[0]["detail"]
 
 
 def test_a_checkpoint_from_other_code_is_set_aside(project):

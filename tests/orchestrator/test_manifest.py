@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from campaign import InputError, placeholders, selection
+from campaign import InputError, fingerprint, placeholders, selection
 from campaign.manifest.request import Prepared, Request
 
 HEAD = "name: study\nseeds: 1..2\ngroups:\n  main:\n"
@@ -69,6 +69,7 @@ def ids(prepared):
         (TASK + "\tmetric: loss\n", ["line 6", "tabs"]),
         (TASK + "    command: [ls]\n", ["line 4", "either `task` or `command`"]),
         (TASK + "    params: {data: nowhere}\n    inputs: [data]\n", ["line 6", "nowhere does not exist"]),
+        (TASK + "site: ~nobody-here/x\n", ["line 6", "neither a file"]),
         (TASK + "site: uct-l40\n", ["line 6", "'uct-l40s'"]),
         (TASK.replace("study", "../up"), ["line 1", "cannot be a name"]),
         (HEAD + "    task: tasks:quik\n", ["line 5", "'quick'"]),
@@ -183,6 +184,20 @@ def test_data_counts_by_content_not_by_name(prepare, project):
         )
 
     assert of("here", "1,2") == of("there", "1,2") != of("here", "1,3")
+
+
+def test_data_behind_a_link_counts_and_a_loop_of_links_ends(project):
+    (project.path / "data").mkdir()
+    (project.path / "data/train").symlink_to(project.write("real/a.csv", "1").parent)
+    (project.path / "real/back").symlink_to(project.path / "data")
+    before = fingerprint(project.path / "data")
+    project.write("real/a.csv", "2")
+    assert fingerprint(project.path / "data") != before
+
+
+def test_true_is_not_1_to_an_override(prepare):
+    text = TASK + "    grid: {x: [1, true]}\n    overrides: [{when: {x: true}, set: {y: 2}}]\n"
+    assert ["y" in run.params for run in prepare(text, "seeds=1").plan.runs] == [False, True]
 
 
 def test_overrides_beat_group_params_which_beat_the_top(prepare):

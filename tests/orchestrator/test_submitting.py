@@ -103,6 +103,36 @@ def test_a_refusal_shows_slurms_words_and_costs_no_retry(user):
     assert user.outcomes() == [("succeeded", 1, None)] * 2
 
 
+def test_a_refused_group_holds_up_no_other(user):
+    user.cluster.cap(3)
+    groups = {
+        name: {"task": "tasks:quick", "resources": {"memory": size}}
+        for name, size in {"a": "1G", "b": "900G", "c": "2G"}.items()
+    }
+    user.manifest(seeds="1", groups=groups)
+    user.submit()
+    finish(user)
+    assert [state for state, *_ in user.outcomes()] == ["succeeded", "pending", "succeeded"]
+    assert "Slurm refused a job" in user("status")
+    user("retry", "--set", "groups.b.resources.memory=3G", "--wait")
+
+
+def test_a_local_retry_is_not_remembered_and_set_up_starts_where_the_user_submitted(user):
+    user.write("env.sh", "export FROM_SETUP=5")
+    user.write("site.sbatch", SITE + "source ./env.sh\n")
+    user.tasks("def train(run):\n    return {'loss': int(os.environ.get('FROM_SETUP', 0))}")
+    user.manifest("train")
+    user.cluster.pause()
+    user.submit()
+    user("cancel")
+    user("retry", "--local", "--only", "seed=1")
+    user.cluster.pause(False)
+    (user.path / "elsewhere").mkdir()
+    user.path /= "elsewhere"
+    user("retry", user.state, "--wait")
+    assert [run.metrics["loss"] for run in user.results().current()] == [0, 5]
+
+
 def test_a_time_over_the_limit_is_cut_instead_of_waiting_for_ever(user):
     user.manifest(resources={"time": "9-00:00:00"})
     assert "Asking for 48:00:00, not 9-00:00:00: partition l40s allows no more" in user.submit("--wait")
@@ -168,6 +198,8 @@ def test_queued_runs_use_the_code_and_manifest_as_submitted(user):
         if __name__ == "__main__":
             open(os.environ["CAMPAIGN_RUN_DIR"] + "/metrics.json", "w").write('{"loss": %d}' % helper.VALUE)
     """)  # fmt: skip
+    user.write("sub/own.py", "import sibling")
+    user.write("sub/sibling.py", "import runpy; runpy.run_module('train', run_name='__main__')")
     user.write("go.sh", "python train.py\n")
     manifest = """
         name: study
@@ -177,6 +209,8 @@ def test_queued_runs_use_the_code_and_manifest_as_submitted(user):
           function: {task: "train:train", metric: loss}
           script: {command: [python, train.py]}
           module: {command: [python, -m, train]}
+          wrapped: {command: [env, A=1, python, -m, train]}
+          flag: {command: [python, sub/own.py, -m, resnet]}
           shell: {command: [bash, go.sh]}
     """
     user.write("study.yaml", manifest)
@@ -184,9 +218,9 @@ def test_queued_runs_use_the_code_and_manifest_as_submitted(user):
     user.write("helper.py", "VALUE = 2")
     user.write("study.yaml", manifest.replace("x: 1", "x: 5"))
     finish(user)
-    assert [run.metrics["loss"] for run in user.results().current()] == [1] * 4
+    assert [run.metrics["loss"] for run in user.results().current()] == [1] * 6
     user.submit("--wait", "--set", "params.x=1", "--set", "seeds=0..1")
-    assert [run.metrics["loss"] for run in user.results().current()] == [1] * 4 + [2] * 4
+    assert [run.metrics["loss"] for run in user.results().current()] == [1] * 6 + [2] * 6
     user("collect")
     assert re.search(r"mix.*code", (user.state / "report/report.md").read_text())
 

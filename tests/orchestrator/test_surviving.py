@@ -61,6 +61,30 @@ def test_a_command_is_warned_resumed_and_stopped_at_a_limit(user):
     assert user.results().current()[0].metrics == {"loss": 7}
 
 
+def test_only_a_run_that_starts_at_the_same_place_has_not_advanced(user):
+    user.write("site.sbatch", SHORT)
+    user.tasks("""
+        def counts(run):
+            first = 10 * attempt() * run.params["resumes"]
+            for step in range(3):
+                run.log(epoch=first, step=step)
+            (run.dir / "checkpoint").write_text(str(attempt()))
+            while attempt() < 3 and not run.stopping:
+                time.sleep(0.1)
+            return {"loss": 1}
+    """)
+    user.manifest("counts", "1", {"grid": {"resumes": [1, 0]}})
+    user.submit("--wait", code=1)
+    assert user.outcomes() == [("succeeded", 3, "timeout"), ("failed", 2, "timeout")]
+
+
+def test_a_command_that_wants_no_warning_may_finish_after_it(user):
+    user.write("site.sbatch", SHORT)
+    user.manifest(["sleep", "8"], "1", {"stop_signal": "none", "metric": None})
+    user.submit("--wait")
+    assert user.outcomes() == [("succeeded", 1, None)]
+
+
 def test_a_run_that_cannot_advance_ends_as_timeout_and_a_late_start_is_forgiven(user):
     user.write("site.sbatch", SHORT)
     user.tasks("""
@@ -78,7 +102,7 @@ def test_a_run_that_cannot_advance_ends_as_timeout_and_a_late_start_is_forgiven(
     assert "ask for more time" in user.runs()[1]["detail"]
 
 
-@pytest.mark.parametrize("how", ["preempt", "requeue", "sigterm"])
+@pytest.mark.parametrize("how", ["preempt", "requeue", "SIGTERM", "SIGUSR1"])
 def test_an_interrupted_run_saves_and_resumes_with_no_second_live_attempt(user, how):
     user.manifest("gated", "1", retries=0)
     user.submit()
@@ -89,7 +113,7 @@ def test_an_interrupted_run_saves_and_resumes_with_no_second_live_attempt(user, 
     elif how == "requeue":
         user.cluster("scontrol", "requeue", worker.job)
     else:
-        os.kill(worker.pid, signal.SIGTERM)
+        os.kill(worker.pid, signal.Signals[how])
     until(lambda: not alive(pid))
     user.submit()
     user.started(2)
@@ -102,6 +126,7 @@ def test_an_interrupted_run_saves_and_resumes_with_no_second_live_attempt(user, 
 
 def test_the_follow_up_covers_the_death_of_the_last_worker(without_accounting):
     user = without_accounting
+    user.write("site.sbatch", SITE + "set -eu\necho $CUDA_VISIBLE_DEVICES\n")
     user.manifest("gated", "1", retries=0)
     user.submit()
     [(_, pid, _)] = user.started(1)
@@ -139,6 +164,19 @@ def test_cancelled_stays_cancelled(request, how):
     user.write("go", "")
     user("retry", "--wait")
     assert sum(run.metrics["resumed"] for run in user.results().current()) == 2
+
+
+def test_cancelling_every_worker_cancels_the_groups_that_wait_for_a_slot(user):
+    user.cluster.cap(3)
+    user.manifest(
+        seeds="1",
+        groups={name: {"task": "tasks:gated", "resources": {"memory": name}} for name in ("1G", "2G")},
+    )
+    user.submit()
+    user.started(1)
+    user.cluster("scancel", running_worker(user).job)
+    user.cluster.drain()
+    assert user.states() == {"cancelled": 2}
 
 
 def test_waiting_workers_that_are_cancelled_one_by_one_are_not_replaced(user):
@@ -181,6 +219,15 @@ def test_a_bad_node_is_left_and_uses_up_no_retry(on, error):
     assert user.states() == {"succeeded": 14}
     assert {run["cause"] for run in user.runs()} == {"node_failure", None}
     assert user.results().facts.excluded == ["node1"]
+
+
+def test_the_only_node_that_fits_is_not_excluded(on):
+    user = on(GPUS=1, NODES=2, ACCOUNTING=0)
+    user.write("site.sbatch", SITE + "#SBATCH --nodelist=node1\n")
+    user.tasks("def broken(run):\n    raise RuntimeError('No CUDA GPUs are available')")
+    user.manifest("broken", "1", retries=0)
+    user.submit("--wait", code=1)
+    assert user.outcomes() == [("failed", 1, "error")] and not user.results().facts.excluded
 
 
 def test_a_run_survives_the_failure_of_its_node(on):
