@@ -1,0 +1,3 @@
+def train(run):
+    run.log(epoch=1, val_loss=0.5)
+    return {"loss": run.seed / run.params["x"]}
