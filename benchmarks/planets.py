@@ -76,7 +76,8 @@ def graph(options):
                 runs = {"read": [], "build": []}
                 for what in [*runs] * options.repeats:
                     runs[what].append(apart(measure, what, folder, years, cold))
-                read, build = ([*map(statistics.median, zip(*side, strict=True))] for side in runs.values())
+                # The least disturbed repeat of each: the cost of a page fault varies severalfold.
+                read, build = ([*map(min, zip(*side, strict=True))] for side in runs.values())
                 print(
                     f"{count} files, {size / 1e9:.2f} GB, {'from disk' if cold else 'from the page cache'}: "
                     f"building takes {build[0] / read[0]:.2f}× the time of reading ({build[0]:.2f} s and "
@@ -141,7 +142,7 @@ if __name__ == "__main__":
     )
     parser.add_argument("what", choices=["graph", "step"])
     parser.add_argument("--files", type=int, nargs="+", default=[1, 10])
-    parser.add_argument("--steps", type=int, default=360, help="in a file; 360 steps are 400 MB")
+    parser.add_argument("--steps", type=int, default=256, help="in a file; the archive's have 360")
     parser.add_argument("--levels", type=int, default=35, help="0 leaves out the column branch")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--repeats", type=int, default=3)

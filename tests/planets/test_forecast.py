@@ -3,6 +3,7 @@
 import importlib.util
 import itertools
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -179,3 +180,22 @@ def test_shipped_manifests_hold_every_model(data, name):
     manifest = yaml.safe_load((ROOT / f"manifests/{name}.yaml").read_text(encoding="utf-8"))
     models = manifest["groups"]["forecast"]["grid"]["model"]
     assert [ForecastParams(**manifest["params"] | {"data": data, "model": m}).model for m in models] == MODELS
+
+
+@pytest.mark.parametrize(
+    ("number", "names"),
+    [
+        (0, {"dustcol": "vitw", "u": "vitu", "v": "vitv", "time": "time_counter", "lev": "presnivs"}),
+        (1, {"lat": "latitude", "lon": "longitude", "lev": "altitude"}),
+    ],
+    ids=["Venus", "Titan"],
+)
+def test_the_descriptions_in_the_docs_run(tmp_path, number, names):
+    blocks = re.findall(
+        r"```yaml\n(.*?)```", (ROOT / "docs/planets.md").read_text(encoding="utf-8"), re.DOTALL
+    )
+    settings = yaml.safe_load(blocks[number])["params"]
+    del settings["data"]
+    DATA.rename(names).to_netcdf(tmp_path / "data.nc")
+    metrics = execute(tmp_path / "data.nc", tmp_path / "run", **settings)
+    assert np.isfinite(metrics["primary_r2"])
