@@ -30,8 +30,8 @@ class Entry:
     """One cell's finished runs."""
 
     name: str
-    model: str
     colour: str
+    flagged: bool  # whether any of them is
     runs: dict[int, Summary]  # by seed
 
     @property
@@ -92,6 +92,12 @@ def best(scores: dict[str, float], pick: Callable[[Iterable[float]], float] = mi
     return [name for name, score in defined.items() if math.isclose(score, top, rel_tol=1e-12)]
 
 
+def with_flags(contests: Iterable[Contest]) -> str:
+    """A sentence to end a caption, if some of its means include flagged runs."""
+    names = dict.fromkeys(entry.name for contest in contests for entry in contest.entries if entry.flagged)
+    return f" Means of {listed(names)} include flagged runs." if names else ""
+
+
 def _test_set(cell: Cell) -> tuple[str, ...]:
     return tuple(label(cell.runs[0].params.get(name)) for name in TEST_SET)
 
@@ -127,8 +133,9 @@ def read_contests(results: Results, group: Group) -> tuple[list[Contest], list[T
                 model = cell.runs[0].params["model"]
                 rest = Cell({axis: cell.point[axis] for axis in axes if axis != "model"})
                 name = f"{model}, {rest.name}" if rest.point else model
-                known = palette[label(cell.point[axes[0]])] if axes == [group.compare] else None
-                entries.append(Entry(name, model, known or f"C{len(entries) % 10}", summaries))
+                colour = palette.get(label(cell.point[axes[0]]) if len(axes) == 1 else name)
+                flagged = any(run.flags for run in cell.runs)
+                entries.append(Entry(name, colour or f"C{len(entries) % 10}", flagged, summaries))
         if reference:
             strides = {
                 reference.stride,

@@ -18,6 +18,7 @@ from campaign_jobs.stations.report.contests import (
     bold_best,
     mean,
     pairs_table,
+    with_flags,
     words,
 )
 from campaign_jobs.stations.report.drawing import MOST_DRAWN, draw_baseline, figure_size, legend_below
@@ -202,7 +203,7 @@ def _labels(contest: Contest, key: str) -> list[Figure | Finding | Table | Text]
             "Test scores over all windows, leads and stations, as means over seeds. SD is that of PR-AUC, "
             "and needs two seeds. Each run's threshold τ gave the best F1 on validation and was then "
             "frozen. Persistence repeats the last input hour's label, and the base rate is the station's in "
-            "training.",
+            "training." + with_flags([contest]),
             frame,
             dict.fromkeys([*scores, "SD", "τ"], ".3f") | {"lift": ".2f"},
             bold_best(frame, ["PR-AUC", "ROC-AUC", "F1", "CSI"], "label", highest=True),

@@ -50,7 +50,9 @@ def figure(regressions: list[Contest], detector: Contest | None, key: str) -> Fi
         extreme = np.repeat(np.greater(event.observed, event.threshold), 2)
         edges = np.repeat(hours, 2) + np.tile([-0.5, 0.5], len(hours))
         for axes in rows:
-            axes.fill_between(edges, 0, 1, extreme, color="0.9", lw=0, transform=axes.get_xaxis_transform())
+            axes.fill_between(
+                edges, 0, 1, extreme, color="#fdeee3", lw=0, transform=axes.get_xaxis_transform()
+            )
         rows[-1].set(xlabel=f"hours after {event.first} UTC", xlim=(0, hours[-1]), xticks=hours[::12])
         legend_below(figure, columns=6)
 

@@ -118,7 +118,7 @@ def _leaders(regressions: Sequence[Contest], detector: Contest | None, key: str)
     ]
     if not rows:
         return []
-    frame = pd.DataFrame(rows).set_index("variable").dropna(axis=1, how="all")
+    frame = pd.DataFrame(rows).set_index("variable").dropna(axis=1, how="all").dropna(how="all")
     leads = [lead for lead in frame.to_numpy().flat if isinstance(lead, str) and lead != ALL_TIE]
     if frame.shape[1] < 2 or not leads:
         return []

@@ -35,7 +35,7 @@ def section(contests: Sequence[Contest]) -> Section:
         "station-map",
         "Test MAE by station of the model with the lowest mean MAE. A cross is a station with no score.",
         lambda figure: _draw_map(figure, contests[:MOST_DRAWN]),
-        *figure_size(len(contests), 2.6),
+        *(figure_size(len(contests), 2.6) if len(contests) > 1 else (3.6, 3.0)),
     )
     tables = [*map(_by_station, contests), *_agreement(contests), *_coast(contests)]
     return Section("Stations", [figure, *tables], contests[0].group)

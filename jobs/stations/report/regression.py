@@ -18,6 +18,7 @@ from campaign_jobs.stations.report.contests import (
     bold_best,
     mean,
     pairs_table,
+    with_flags,
     words,
 )
 from campaign_jobs.stations.report.drawing import MOST_DRAWN, draw_baseline, figure_size, legend_below
@@ -83,7 +84,7 @@ def _baselines(contests: Sequence[Contest]) -> list[Finding | Text | Table]:
         Table(
             "baselines",
             "Test error over all 48 leads, as the mean over seeds. Baselines have no seeds. The range is the "
-            "network's largest training value less its smallest.",
+            "network's largest training value less its smallest." + with_flags(contests),
             frame,
             {"MAE": ".3f", "RMSE": ".3f", "gain on persistence": "+.1%", "MAE ÷ range": ".4f"},
             bold_best(frame, ["MAE", "RMSE"], "target"),
@@ -130,7 +131,8 @@ def _leads(contests: Sequence[Contest]) -> list[Figure | Table]:
     blocks: list[Figure | Table] = [
         Figure(
             "error-by-lead",
-            "Test MAE at each lead: the models as means over seeds, and the baselines in grey.",
+            "Test MAE at each lead: the models as means over seeds, and the baselines in grey."
+            + with_flags(contests),
             lambda figure: _draw_leads(figure, contests[:MOST_DRAWN]),
             *figure_size(len(contests), 2.3),
         ),
@@ -170,7 +172,8 @@ def _extremes(contests: Sequence[Contest]) -> list[Finding | Text | Table]:
         ),
         Table(
             "extremes",
-            "Error on extreme and on other hours, and the amplitude of the tail, as means over seeds.",
+            "Error on extreme and on other hours, and the amplitude of the tail, as means over seeds."
+            + with_flags(contests),
             frame,
             dict(zip(scores, [".3f", ".3f", ".2f", "+.3f", ".3f"], strict=True)),
             bold_best(frame, ["extreme MAE", "other MAE", "peak error"], "target"),
