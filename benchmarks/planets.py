@@ -1,6 +1,6 @@
 """Speed and memory of the planetary study. All data here is synthetic.
 
-python benchmarks/planets.py graph [--files 1 10]
+python benchmarks/planets.py graph [--files 2 20]
 python benchmarks/planets.py step [--device cuda]
 """
 
@@ -141,8 +141,8 @@ if __name__ == "__main__":
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("what", choices=["graph", "step"])
-    parser.add_argument("--files", type=int, nargs="+", default=[1, 10])
-    parser.add_argument("--steps", type=int, default=256, help="in a file; the archive's have 360")
+    parser.add_argument("--files", type=int, nargs="+", default=[2, 20])
+    parser.add_argument("--steps", type=int, default=360, help="in a file, as in the archive")
     parser.add_argument("--levels", type=int, default=35, help="0 leaves out the column branch")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--repeats", type=int, default=3)

@@ -148,14 +148,13 @@ def _await_turn(marker: Path, check: Callable[[], None]) -> None:
     """Wait while another run is building. This only saves work: two builders write the same files."""
     seen, since = None, time.monotonic()
     while not (marker.parent / INDEX).exists() and time.monotonic() - since < SILENCE:
-        with contextlib.suppress(FileExistsError):
-            return marker.touch(exist_ok=False)
+        with contextlib.suppress(FileExistsError), marker.open("xb"):
+            return
         with contextlib.suppress(FileNotFoundError):
-            if (stamp := marker.stat().st_mtime_ns) != seen:
-                seen, since = stamp, time.monotonic()
+            if (blocks := len(marker.read_bytes())) != seen:
+                seen, since = blocks, time.monotonic()
         check()
         time.sleep(0.2)
-    return None
 
 
 def prepare(data: Path, settings: Layout, cache: Path, check: Callable[[], None] = lambda: None) -> Graph:
@@ -166,7 +165,8 @@ def prepare(data: Path, settings: Layout, cache: Path, check: Callable[[], None]
     marker = folder / "building"
 
     def tick() -> None:
-        marker.touch()
+        with marker.open("ab") as progress:  # a byte a block: some clusters forbid refreshing timestamps
+            progress.write(b".")
         check()
 
     if not (folder / INDEX).exists():

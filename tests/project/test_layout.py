@@ -1,4 +1,5 @@
 import ast
+import re
 import subprocess
 import sys
 import zipfile
@@ -38,6 +39,13 @@ def test_studies_use_only_public_names():
     public = {"campaign": campaign.__all__, "campaign.report": report.__all__}
     used = [each for each in imports("jobs") if each[1].partition(".")[0] == "campaign"]
     assert used and [each for each in used if each[2] not in public.get(each[1], ())] == []
+
+
+def test_no_timestamp_is_ever_refreshed():
+    # At UCT it costs the account.
+    sources = [path for folder in ("campaign", "jobs") for path in (ROOT / folder).rglob("*.py")]
+    setting = re.compile(r"\b(touch|utime|copy2|copystat|copytree)\(")
+    assert [path for path in sources if setting.search(path.read_text(encoding="utf-8"))] == []
 
 
 def commands(command):

@@ -326,3 +326,8 @@ def test_any_campaign_can_be_drawn(tmp_path_factory, collect, campaign):
 def test_the_table_of_runs_needs_no_heavy_library():
     code = "import sys, campaign.report.tables; print({'matplotlib', 'scipy', 'torch'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_two_settings_that_ignore_the_seed_are_not_said_to_be_separated_by_it(tmp_path, collect):
+    findings = collect(of_values(tmp_path, {"linear": [0.10371] * 5, "repeat": [0.10397] * 5})).findings
+    assert "Neither varies with the seed" in findings and "separate the two" not in findings

@@ -50,6 +50,7 @@ def _leads(analysis: Analysis, leaders: list[Record]) -> Iterator[Finding]:
         if not row["leaders"]:
             continue
         means = {analysis.key(cell): analysis.summary(cell).mean for cell in rivals}
+        steady = {analysis.key(cell) for cell in rivals if analysis.summary(cell).sd == 0}
         first, second = numbers(row["best"], means[label(row["runner_up"])])
         text = f"For {describe(where)}, " if where else ""
         if len(row["leaders"]) > 1:
@@ -59,6 +60,8 @@ def _leads(analysis: Analysis, leaders: list[Record]) -> Iterator[Finding]:
             text += f"against {second} for {who(row['runner_up'])}. "
             if row["separates"] is pd.NA:
                 text += "One seed cannot tell this from luck."
+            elif steady.issuperset([label(row["leaders"][0]), label(row["runner_up"])]):
+                text += "Neither varies with the seed, so the seeds cannot say whether that gap matters."
             elif row["close"]:
                 text += f"The seeds do not confirm its lead over {listed(map(who, row['close']), 4)}."
             else:
