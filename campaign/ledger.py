@@ -7,6 +7,7 @@ other had folded in is simply read again from the journals.
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 import sqlite3
@@ -25,6 +26,7 @@ from campaign.records import Attempt, Group, Job, Pool, Recipe, RunRecord, State
 from campaign.settle import View, settle
 
 SCHEMA_VERSION = 1
+BATCH = 2_000  # rows written at once, to bound the memory
 SCHEMA = sql.MetaData()
 
 
@@ -128,7 +130,8 @@ class Ledger:
         with self._engine.begin() as connection:
 
             def store(table: sql.Table, rows: Iterable[dict[str, Any]]) -> None:
-                if values := list(rows):
+                remaining = iter(rows)
+                while values := list(itertools.islice(remaining, BATCH)):
                     connection.execute(table.insert().prefix_with("OR REPLACE"), values)
 
             if not self._stored:

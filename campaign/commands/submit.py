@@ -75,7 +75,11 @@ def command(
     plan = prepared.plan
     selected = {run.id for run in selection.select(plan.runs, only)}
     if not local and not dry_run:
+        from campaign.slurm.send import check_folder
+
         client.require()
+        check_folder(home())
+    prepared.freeze()
     asking.join()
     tables = None
     with contextlib.suppress(client.SlurmError) if dry_run else contextlib.nullcontext():
@@ -107,10 +111,6 @@ def command(
             _preview(index, view, runs, notes, tables)
         return
 
-    if not local:
-        from campaign.slurm.send import check_folder
-
-        check_folder(folder.slurm)
     folder.make()
     prepared.save_code(folder)
     with files.replacing(home() / ".last") as last:

@@ -119,6 +119,11 @@ class Prepared:
             )
         return self._snapshots[key].version
 
+    def freeze(self) -> None:
+        """Read all source now, while there is nothing else to do."""
+        for packages in (["campaign"], *(task.packages for task in self.tasks.values())):
+            self._freeze(packages)
+
     def save_code(self, folder: Folder) -> None:
         for each in self._snapshots.values():
             each.save(folder)

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import IO
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from campaign import fingerprint, replacing
 from campaign_jobs.planets.archive import Array, scan
@@ -128,7 +129,8 @@ def build(
 ) -> Graph:
     """Write the graph into `folder`. `tick` is called after each block of work."""
     folder.mkdir(parents=True, exist_ok=True)
-    with contextlib.ExitStack() as files:
+    # The products are small, and BLAS's idle threads would spin on the cores that ours need.
+    with threadpool_limits(1, "blas"), contextlib.ExitStack() as files:
 
         def spooled(period: Period) -> Spool:
             return Spool(files.enter_context(tempfile.TemporaryFile(dir=folder)), patches, period, tick)
