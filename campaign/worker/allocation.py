@@ -107,7 +107,8 @@ class SlurmAllocation(Allocation):
             worker.born, worker.queued = str(row.submitted), max(0.0, row.started - row.submitted)
             self.update(row)
         left, stated = self.deadline - time.monotonic(), float(pool.settings.get("warning", math.inf))
-        self.warning = stated if stated < left else min(left / 4, LONGEST_WARNING)
+        # A warning that leaves no time to start a run would have the job requeue itself for ever.
+        self.warning = stated if stated < left - 3 else min(left / 4, LONGEST_WARNING)
 
     def row(self) -> Row | None:
         with contextlib.suppress(SlurmError):

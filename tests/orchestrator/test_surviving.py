@@ -6,8 +6,8 @@ import signal
 import pytest
 from driving import SITE, alive, until
 
-# The least that Slurm allows is a minute. A long warning leaves a worker about five seconds of it.
-SHORT = SITE.replace("01:00:00", "1") + "#CAMPAIGN --warning=54\n"
+# The least that Slurm allows is a minute. A long warning leaves a worker about ten seconds of it.
+SHORT = SITE.replace("01:00:00", "1") + "#CAMPAIGN --warning=50\n"
 STEPS = """
     import json, os, signal, sys, time
     from pathlib import Path
@@ -80,7 +80,7 @@ def test_only_a_run_that_starts_at_the_same_place_has_not_advanced(user):
 
 def test_a_command_that_wants_no_warning_may_finish_after_it(user):
     user.write("site.sbatch", SHORT)
-    user.manifest(["sleep", "8"], "1", {"stop_signal": "none", "metric": None})
+    user.manifest(["sleep", "12"], "1", {"stop_signal": "none", "metric": None})
     user.submit("--wait")
     assert user.outcomes() == [("succeeded", 1, None)]
 

@@ -163,7 +163,7 @@ def test_bad_parameters_are_named(data, settings, message):
 
 def test_a_missing_extra_is_named_at_submit(data, monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: name != "xarray")
-    with pytest.raises(ValidationError, match=r"needs xarray.*campaign\[planets\]"):
+    with pytest.raises(ValidationError, match=r"needs xarray.*\.\[planets\]"):
         ForecastParams(data=data)
 
 
