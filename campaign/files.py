@@ -59,8 +59,8 @@ def create(path: Path, text: str) -> bool:
         temporary.unlink(missing_ok=True)
 
 
-def read_lines(path: Path, offset: int = 0) -> tuple[list[dict[str, Any]], int]:
-    """The JSON lines after `offset`, and the offset to go on from.
+def read_lines(path: Path, offset: int = 0, about: int = -1) -> tuple[list[dict[str, Any]], int]:
+    """The JSON lines after `offset`, or `about` that many bytes of them, and the offset to go on from.
 
     An unfinished last line is left for the next call. A line torn by a full disk is skipped: its writer
     repeats it.
@@ -68,7 +68,7 @@ def read_lines(path: Path, offset: int = 0) -> tuple[list[dict[str, Any]], int]:
     try:
         with path.open("rb") as file:
             file.seek(offset)
-            data = file.read()
+            data = file.read(about) + file.readline()
     except FileNotFoundError:
         return [], offset
     whole = data[: data.rfind(b"\n") + 1]

@@ -36,6 +36,7 @@ from campaign.records import (
 from campaign.run import append
 
 FORMAT = 1
+CHUNK = 1 << 20  # bytes of a journal held at once
 KINDS = {Attempt: "attempt", Worker: "worker", Job: "job"}
 
 Event = Attempt | Worker | Job
@@ -141,10 +142,15 @@ class Index:
             self._obey(order)
 
     def read_journal(self, name: str) -> None:
-        lines, offset = files.read_lines(self.folder.journals / name, self.offsets.get(name, 0))
-        # A lagging file system can show an attempt before its order. Such a journal is read again next time.
-        if all([self.fold(event) for line in lines for event in decode(line)]):  # noqa: C419
+        while True:
+            start = self.offsets.get(name, 0)
+            lines, offset = files.read_lines(self.folder.journals / name, start, CHUNK)
+            folded = [self.fold(event) for line in lines for event in decode(line)]
+            if not all(folded):  # a lagging file system can show an attempt before its order
+                return
             self.offsets[name] = offset
+            if offset - start < CHUNK:
+                return
 
     def fold(self, event: Event) -> bool:
         """Take in an account of an attempt, worker or job. False if its run is not known yet."""

@@ -140,6 +140,18 @@ def test_fields_that_a_later_release_adds_do_not_stop_a_worker(tmp_path):
     assert reader.runs["r"].state is State.SUCCEEDED
 
 
+def test_a_journal_read_in_pieces_gives_the_same_state(tmp_path, monkeypatch):
+    folder = Folder(tmp_path)
+    folder.make()
+    writer = planned(folder)
+    live(writer, [(Outcome.FAILED, Cause.ERROR), (Outcome.SUCCEEDED, None)])
+    for size in (1, 100, 700):
+        monkeypatch.setattr("campaign.index.CHUNK", size)
+        reader = Index(folder)
+        reader.refresh()
+        assert reader.runs == writer.runs
+
+
 def test_an_attempt_seen_before_its_order_is_not_lost(tmp_path):
     folder = Folder(tmp_path)
     folder.make()
