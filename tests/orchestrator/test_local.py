@@ -1,6 +1,5 @@
 """The worker's guarantees, through `submit --local`."""
 
-import csv
 import json
 import os
 import re
@@ -100,21 +99,6 @@ def test_logs_show_every_attempt(project):
     for terms in ([id[:4]], ["seed=1", "--follow"]):
         assert re.search(r"said 1\n.*ZeroDivisionError.*said 2\n", project("logs", *terms), re.DOTALL)
     assert "No run of study has an id" in project("logs", "zzz", code=2)
-
-
-def test_one_timeout_hides_no_other_result(project):
-    project.tasks(
-        "def hangs(run):\n    note(run)\n    time.sleep(600 * (run.seed == 7))\n    return {'loss': run.seed}"
-    )
-    project.manifest("hangs", "1..10", timeout="0:04", retries=0)
-    project.local(code=1)
-    assert project.outcomes()[6] == ("failed", 1, "timeout")
-    assert not any(alive(pid) for _, pid, _ in project.executions())
-    project("collect")
-    [cell] = csv.DictReader((project.state / "report/cells.csv").open())
-    assert (cell["n"], cell["expected"]) == ("9", "10")
-    [failure] = csv.DictReader((project.state / "report/failures.csv").open())
-    assert (failure["seed"], failure["cause"]) == ("7", "timeout")
 
 
 def test_a_bug_at_the_start_stops_the_group_and_retry_uses_the_fix(project):

@@ -1,5 +1,6 @@
 """Submitting and watching, on a real Slurm."""
 
+import csv
 import os
 import re
 import subprocess
@@ -7,7 +8,7 @@ import sys
 
 import psutil
 import pytest
-from driving import SITE, until
+from driving import SITE, alive, until
 
 
 def finish(user):
@@ -30,6 +31,24 @@ def test_one_submit_finishes_190_runs(request, accounting):
     assert "190 of 190 succeeded" in user("status")
     user("collect")
     assert len((user.state / "report/runs.csv").read_text().splitlines()) == 191
+
+
+def test_one_timeout_hides_no_other_result(user):
+    user.tasks("""
+        def hangs(run):
+            if (run.seed, run.params["x"]) == (7, 0):
+                note(run)
+                time.sleep(600)
+            return {"loss": run.seed}
+    """)
+    user.manifest("hangs", "1..10", {"grid": {"x": list(range(19))}}, timeout="0:08", retries=0)
+    user.submit("--wait", code=1)
+    assert user.states() == {"succeeded": 189, "failed": 1} and not alive(user.executions()[0][1])
+    assert "seed 7" in user("collect")
+    cells = csv.DictReader((user.state / "report/cells.csv").open())
+    assert [(cell["n"], cell["expected"]) for cell in cells] == [("9", "10")] + [("10", "10")] * 18
+    [failure] = csv.DictReader((user.state / "report/failures.csv").open())
+    assert (failure["seed"], failure["cause"]) == ("7", "timeout")
 
 
 def test_submit_leaves_no_process_and_a_second_queues_nothing(user):

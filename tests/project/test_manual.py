@@ -41,6 +41,12 @@ def test_the_tutorial_works_as_written(user):
     assert len(shown.splitlines()) == 2 + 3
 
 
+def test_the_readmes_sweep_works_as_written(user):
+    user.write("sweep.yaml", *blocks("README.md", "yaml"))
+    type_in(user, *blocks("README.md", "console"))
+    assert user.states() == {"succeeded": 30} and (user.path / "runs/sweep/report/report.html").exists()
+
+
 def test_the_example_tasks_run(project):
     function, declaration = blocks("docs/tasks.md", "python")
     project.write("train.py", function)
