@@ -89,7 +89,7 @@ def decide(index: Index, view: View, known: dict[str, limits.Limits]) -> Decisio
     """The arrays that are missing."""
     pending, running = index.tally(State.PENDING), index.tally(State.RUNNING)
     have = {key: sum(serving(index, row) for row in view.own.get(key, [])) for key in index.pools}
-    attempts = sum(len(run.attempts) for run in index.runs.values())
+    attempts = index.attempt_count()
     decision, sizes, rooms = Decision(), {}, []
     for key in pending.keys() & known.keys():
         pool = index.pools[key]
@@ -123,7 +123,7 @@ def decide(index: Index, view: View, known: dict[str, limits.Limits]) -> Decisio
 
 
 def _note(index: Index, ids: list[str], pool: str, **end: Any) -> None:
-    attempts, now = sum(len(run.attempts) for run in index.runs.values()), time.time()
+    attempts, now = index.attempt_count(), time.time()
     index.record(*(Job(id, pool, now, attempts, order=index.facts.orders, **end) for id in ids))
 
 
@@ -177,8 +177,7 @@ def follow_up(index: Index, view: View) -> None:
     """See that one small job waits for all workers, in case the last of them dies."""
     workers = [(index.pools[pool], row) for pool, rows in view.own.items() if pool for row in rows]
     waiting = any(row.state == "PENDING" for row in view.own.get("", []))
-    unfinished = index.tally(State.PENDING) or index.tally(State.RUNNING)
-    if waiting or not workers or not unfinished or cancelled_by_user(index, ""):
+    if waiting or not workers or not index.has_work() or cancelled_by_user(index, ""):
         return
     pool = workers[-1][0]
     known = pool_limits(pool)
@@ -212,8 +211,9 @@ def dismiss(index: Index, rows: list[Row], pending_only: bool) -> None:
 
 def dismiss_idle(index: Index, view: View) -> None:
     """Cancel the waiting jobs that would find nothing to do."""
-    pending = index.tally(State.PENDING)
-    needed = {*pending, *[""] * bool(pending or index.tally(State.RUNNING))}
+    needed = set(index.tally(State.PENDING))
+    if index.has_work():
+        needed.add("")  # the follow-up
     idle = [
         row for pool, rows in view.own.items() if pool not in needed for row in rows if row.state == "PENDING"
     ]
@@ -223,9 +223,9 @@ def dismiss_idle(index: Index, view: View) -> None:
 
 def tend(index: Index, view: View) -> Decision:
     """Send what is missing and withdraw what is not needed. Call it during a turn, with a fresh view."""
+    if view.unanswered:
+        raise SlurmError(view.warning)
     if view.rows is None:
-        if view.warning:
-            raise SlurmError(view.warning)
         return Decision()
     dismiss_idle(index, view)
     pools = [index.pools[key] for key in index.tally(State.PENDING)]

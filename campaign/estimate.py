@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from campaign import units
 from campaign.index import Index
-from campaign.records import RunRecord, State
+from campaign.records import UNFINISHED, RunRecord, State
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Estimate:
 
 def remaining(index: Index, runs: list[RunRecord]) -> Estimate | None:
     """Each unfinished run is expected to take the mean of its cell, or else of its group."""
-    unfinished = [run for run in runs if run.state in (State.PENDING, State.RUNNING)]
+    unfinished = [run for run in runs if run.state in UNFINISHED]
     totals: dict[object, list[float]] = defaultdict(lambda: [0.0, 0.0, 0.0])
     timed = [run for run in runs if run.state is State.SUCCEEDED] if unfinished else []
     if not timed:

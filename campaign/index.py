@@ -20,6 +20,7 @@ from campaign import files, rules
 from campaign.errors import CampaignError
 from campaign.folder import Folder
 from campaign.records import (
+    UNFINISHED,
     Attempt,
     Cause,
     Group,
@@ -116,6 +117,13 @@ class Index:
         """How many of the current runs are in a state, by pool."""
         runs = (run for run in self.runs.values() if run.state is state and run.position is not None)
         return Counter(self.recipes[run.recipe].pool for run in runs)
+
+    def has_work(self) -> bool:
+        """Whether any of the current runs is unfinished."""
+        return any(run.state in UNFINISHED and run.position is not None for run in self.runs.values())
+
+    def attempt_count(self) -> int:
+        return sum(len(run.attempts) for run in self.runs.values())
 
     def job_name(self, pool: str) -> str:
         return f"{self.folder.name}.{self.facts.token}.{pool or 'next'}"

@@ -17,6 +17,9 @@ class State(StrEnum):
     CANCELLED = "cancelled"
 
 
+UNFINISHED = (State.PENDING, State.RUNNING)
+
+
 class Cause(StrEnum):
     ERROR = "error"
     TIMEOUT = "timeout"

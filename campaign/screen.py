@@ -15,7 +15,7 @@ from rich.text import Text
 
 from campaign import estimate, files, patterns, rules, units
 from campaign.index import Index
-from campaign.records import RunRecord, State
+from campaign.records import UNFINISHED, RunRecord, State
 from campaign.selection import cell_name, describe, printable
 from campaign.settle import View
 
@@ -181,8 +181,9 @@ def _queue(index: Index, view: View) -> str:
 
 def is_stalled(index: Index, view: View) -> bool:
     """Whether it is known that no job or worker of the campaign is left."""
-    unknown = view.rows is None and view.warning
-    return not (unknown or view.own_rows() or any(worker.ended is None for worker in index.workers.values()))
+    return not (
+        view.unanswered or view.own_rows() or any(worker.ended is None for worker in index.workers.values())
+    )
 
 
 def advice(index: Index, view: View, runs: list[RunRecord]) -> list[str]:
@@ -214,7 +215,7 @@ def overview(index: Index, view: View, size: tuple[int, int]) -> Text:
     width, height = size
     runs = index.current()
     running = [run for run in runs if run.state is State.RUNNING]
-    done = sum(run.state not in (State.PENDING, State.RUNNING) for run in runs)
+    done = sum(run.state not in UNFINISHED for run in runs)
     filled = 10 * done // max(1, len(runs))
     title = Text.assemble(
         (index.folder.name, "bold"), " [", ("=" * filled, "green"), " " * (10 - filled), f"] {counts(runs)}"

@@ -36,6 +36,11 @@ class View:
     own: dict[str, list[Row]] = field(default_factory=dict)  # our live jobs by pool; "" is the follow-up
     warning: str = ""
 
+    @property
+    def unanswered(self) -> bool:
+        """Whether Slurm was asked, and failed."""
+        return self.rows is None and bool(self.warning)
+
     def own_rows(self) -> list[Row]:
         return [row for rows in self.own.values() for row in rows]
 

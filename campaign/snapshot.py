@@ -7,6 +7,7 @@ its data through `__file__`. It is named by the hash of the copies.
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import importlib.util
 import os
@@ -35,8 +36,9 @@ class Snapshot:
     links: dict[str, str] = field(default_factory=dict)
     size: int = 0
 
-    @property
+    @functools.cached_property
     def version(self) -> str:
+        """Read it only once all files are added."""
         total = hashlib.sha256()
         for name, (content, _) in sorted(self.files.items()):
             total.update(b"%s\0%d\0%s" % (os.fsencode(name), len(content), content))

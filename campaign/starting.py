@@ -50,7 +50,7 @@ def give(
     """Give the order that `propose` makes of the current state, and return the queue and what to say."""
     while True:
         view = settled(index)
-        if view.rows is None and view.warning and not index.read_only and not local:
+        if view.unanswered and not index.read_only and not local:
             raise SlurmError(f"{view.warning}\nNothing was submitted.")
         proposal = propose(view)
         known = {"token": index.facts.token or os.urandom(3).hex(), **facts}

@@ -17,13 +17,12 @@ from rich.live import Live
 from campaign import dispatch, screen
 from campaign.errors import CampaignError
 from campaign.index import Index
-from campaign.records import Pool, RunRecord, State
+from campaign.records import UNFINISHED, Pool, RunRecord, State
 from campaign.settle import View, settle
 from campaign.slurm.client import SlurmError
 from campaign.turns import turn
 from campaign.worker.allocation import cards, cores
 
-UNFINISHED = (State.PENDING, State.RUNNING)
 ASK_SLURM = (5, 60)  # seconds between squeue calls, at first and at most
 LAST_JOBS = 10  # seconds to wait for our jobs to leave the queue
 
@@ -42,7 +41,7 @@ class LocalWorkers:
         ended = [slot for slot, (_, child) in self.children.items() if child.poll() is not None]
         for slot in ended:
             if self.children.pop(slot)[1].returncode > 0:
-                attempts = sum(len(run.attempts) for run in self.index.runs.values())
+                attempts = self.index.attempt_count()
                 self._barren, self._attempts = self._barren + 1 if attempts == self._attempts else 0, attempts
         if self._barren > dispatch.BARREN_ROUNDS:
             raise CampaignError(f"{dispatch.BARREN}. See {self.index.folder.job_log('local')}")
@@ -134,12 +133,7 @@ def _drain(index: Index) -> View:
     until = time.monotonic() + LAST_JOBS
     while True:
         view = settle(index)
-        if (
-            not view.own_rows()
-            or index.tally(State.PENDING)
-            or index.tally(State.RUNNING)
-            or time.monotonic() > until
-        ):
+        if not view.own_rows() or index.has_work() or time.monotonic() > until:
             return view
         with contextlib.suppress(SlurmError), turn(index.folder):
             dispatch.dismiss_idle(index, settle(index))

@@ -39,7 +39,7 @@ def command(name: str | None, only: tuple[str, ...]) -> None:
     click.echo(f"{index.folder.name}: cancelled {units.count(len(runs), 'run')}.")
     with turn(index.folder):
         view = settle(index)
-        if view.rows is None and view.warning:
+        if view.unanswered:
             raise SlurmError(f"{view.warning}\nIts jobs will end by themselves, having nothing to do.")
         if index.tally(State.PENDING) or any(run.state is State.RUNNING for run in index.runs.values()):
             dispatch.dismiss_idle(index, view)

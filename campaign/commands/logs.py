@@ -10,7 +10,7 @@ import click
 from campaign import selection, units
 from campaign.commands import options
 from campaign.commands.lookup import find_run
-from campaign.records import Attempt, State
+from campaign.records import UNFINISHED, Attempt
 from campaign.settle import settle
 
 ASK_SLURM = 60  # seconds
@@ -61,7 +61,7 @@ def command(run: tuple[str, ...], follow: bool, name: str | None) -> None:
                 break
             click.echo(_ending(attempt), err=True)
             shown, offset = shown + 1, 0
-        if not follow or record.state not in (State.PENDING, State.RUNNING):
+        if not follow or record.state not in UNFINISHED:
             return
         time.sleep(1)
         index.refresh()

@@ -11,7 +11,6 @@ from campaign.commands import options
 from campaign.folder import find
 from campaign.index import Index
 from campaign.ledger import observe
-from campaign.records import State
 from campaign.settle import View, settle
 
 REDRAW, ASK_SLURM = 2, 30  # seconds
@@ -48,7 +47,7 @@ def _watch(console: Console, index: Index, view: View) -> View:
 
     asked, said = time.monotonic(), ""
     with Live(console=console, auto_refresh=False, transient=True) as live:
-        while index.tally(State.PENDING) or index.tally(State.RUNNING):
+        while index.has_work():
             if screen.is_stalled(index, view):
                 return view
             if console.is_terminal:

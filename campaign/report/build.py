@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from campaign.files import replacing
-from campaign.records import State
+from campaign.records import UNFINISHED, State
 from campaign.report import tables
 from campaign.report.analysis import Analysis, analyse
 from campaign.report.document import Block, Section, Text
@@ -125,7 +125,7 @@ def write(results: Results, hooks: Mapping[str, Hook] | None = None) -> Page:
     _store(folder, {name: encoded(csv_text(frame)) for name, frame in frames.items()})
 
     warnings = [line(results.note)] if results.note.strip() else []
-    if any(run.state in (State.PENDING, State.RUNNING) for run in results.runs):
+    if any(run.state in UNFINISHED for run in results.runs):
         warnings.append("The campaign is unfinished, so these findings may change.")
     notes = {name: line(group.note) for name, group in results.groups.items()}
     page = Page(f"Campaign {line(results.name)}", _subtitle(results), warnings, notes, problems=[])

@@ -66,8 +66,11 @@ class Allocation:
     def row(self) -> Row | None:
         return None
 
+    def _runs_us(self, row: Row) -> bool:
+        return row.state == "RUNNING" and row.restarts == self.worker.restarts
+
     def update(self, row: Row | None) -> None:
-        if row and row.state == "RUNNING" and row.restarts == self.worker.restarts:
+        if row and self._runs_us(row):
             self.deadline = math.inf if row.left is None else time.monotonic() + row.left
 
     def left(self, confirm: bool) -> float:
@@ -79,9 +82,7 @@ class Allocation:
     def is_held(self) -> bool:
         """Whether this is a job that Slurm has neither ended nor requeued."""
         row = self.row()
-        return bool(
-            row and row.state == "RUNNING" and row.restarts == self.worker.restarts and not row.preempted
-        )
+        return bool(row and self._runs_us(row) and not row.preempted)
 
     def why_signalled(self, index: Index) -> str:
         return "PREEMPTED"

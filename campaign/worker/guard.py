@@ -8,7 +8,7 @@ import time
 
 from campaign import dispatch, patterns, rules
 from campaign.index import Index
-from campaign.records import Attempt, Cause, Outcome, Pool, State
+from campaign.records import UNFINISHED, Attempt, Cause, Outcome, Pool, State
 from campaign.settle import View
 from campaign.slurm import client
 from campaign.slurm.client import SlurmError
@@ -45,7 +45,7 @@ class Guard:
         again = [run for run in runs if len(runs) == len(failures)]
         first_seed = [run for run in self.index.current() if (run.recipe, run.seed) == (recipe, runs[0].seed)]
         far = [run for run in first_seed[-1:] if not rules.recent(run) or run.state is State.RUNNING]
-        if trials := [run for run in (*again, *far) if run.state in (State.PENDING, State.RUNNING)]:
+        if trials := [run for run in (*again, *far) if run.state in UNFINISHED]:
             self.claims.urgent = trials[0].id
         elif not (patterns.could_be_the_node(failures) and self._exclude(failures[0].node, failures)):
             self._halt(recipe, failures)

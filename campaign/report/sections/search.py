@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from campaign.records import State
+from campaign.records import UNFINISHED
 from campaign.report import stats
 from campaign.report.analysis import Analysis, missing
 from campaign.report.comparing import ranking
@@ -34,7 +34,7 @@ def _verdict(analysis: Analysis, rivals: list[Cell], winners: list[Cell]) -> str
     group, winner = analysis.group, winners[0]
     summary = analysis.summary(winner)
     scored = sum(bool(analysis.summary(cell).n) for cell in rivals)
-    waiting = any(run.state in (State.PENDING, State.RUNNING) for cell in rivals for run in cell.runs)
+    waiting = any(run.state in UNFINISHED for cell in rivals for run in cell.runs)
     where = analysis.where(winner)
     text = f"{f'For {where}, the' if where else 'The'} best {group.select}{' so far' * waiting} among "
     text += (
