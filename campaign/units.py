@@ -37,5 +37,5 @@ def span(total: float) -> str:
     return f"{total / 60:.0f} min" if total < 6000 else f"{total / 3600:.1f} h"
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+def count(amount: int, noun: str, plural: str = "") -> str:
+    return f"{amount:,} {noun if amount == 1 else plural or noun + 's'}"

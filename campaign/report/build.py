@@ -29,8 +29,9 @@ from campaign.report.sections import (
     seeds,
     variation,
 )
-from campaign.report.words import count, label, listed, spans
+from campaign.report.words import label, listed, spans
 from campaign.results import Results
+from campaign.units import count
 
 INDEX = ".written"  # the files of the last report, so that the next removes its own leftovers and no others
 

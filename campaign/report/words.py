@@ -67,10 +67,6 @@ def plain(text: object) -> str:
     return UNPRINTABLE.sub("", str(text))
 
 
-def count(amount: int, noun: str, plural: str = "") -> str:
-    return f"{amount:,} {noun if amount == 1 else plural or noun + 's'}"
-
-
 def listed(items: Iterable[object], most: int = 6) -> str:
     """'a, b and c', or 'a, b and 7 more'."""
     names = [str(item) for item in items]

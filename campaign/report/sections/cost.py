@@ -12,8 +12,9 @@ import pandas as pd
 from campaign.records import Attempt, Outcome, RunRecord, State
 from campaign.report.analysis import Analysis
 from campaign.report.document import Block, Finding, Section, Table, Text
-from campaign.report.words import count, duration, number, percent
+from campaign.report.words import duration, number, percent
 from campaign.results import Results
+from campaign.units import count
 
 COLUMNS = [
     "attempts",

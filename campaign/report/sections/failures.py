@@ -14,8 +14,9 @@ from campaign.report.analysis import Analysis, absence, missing
 from campaign.report.document import Block, Code, Finding, Section, Table, Text
 from campaign.report.grid import Cell
 from campaign.report.tables import kind
-from campaign.report.words import count, listed, shorten
+from campaign.report.words import listed, shorten
 from campaign.results import Results
+from campaign.units import count
 
 MOST_ERRORS = 10
 # What differs between two sightings of one error: numbers, addresses, run ids.

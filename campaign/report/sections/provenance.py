@@ -10,8 +10,9 @@ import pandas as pd
 from campaign.records import State
 from campaign.report.analysis import ORIGINS, Analysis, origins
 from campaign.report.document import Block, Finding, Section, Table
-from campaign.report.words import count, listed, spans
+from campaign.report.words import listed, spans
 from campaign.results import Results
+from campaign.units import count
 
 
 def sections(results: Results, analyses: Sequence[Analysis]) -> Iterator[Section]:

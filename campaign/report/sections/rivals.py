@@ -15,7 +15,8 @@ from campaign.report.comparing import LEADERS, MOST_PAIRED, PAIRS, RANKS, Compar
 from campaign.report.document import Block, Finding, Section, Table, Text
 from campaign.report.frames import Row, spelt
 from campaign.report.grid import describe
-from campaign.report.words import BLANK, count, label, listed, numbers
+from campaign.report.words import BLANK, label, listed, numbers
+from campaign.units import count
 
 MOST_NAMED = 6  # conditions that get a sentence each
 LEVEL = 0.05

@@ -14,7 +14,8 @@ from campaign.report.comparing import ranking
 from campaign.report.document import Block, Finding, Section, Table, Text
 from campaign.report.frames import Row, spelt
 from campaign.report.grid import Cell
-from campaign.report.words import count, label, listed, number
+from campaign.report.words import label, listed, number
+from campaign.units import count
 
 MOST_NAMED = 6
 

@@ -12,7 +12,8 @@ from campaign.report.document import Block, Finding, Section, Table, Text
 from campaign.report.frames import Row, spelt
 from campaign.report.grid import Cell
 from campaign.report.sections import plots
-from campaign.report.words import BLANK, common_style, count, listed, number, numbers
+from campaign.report.words import BLANK, common_style, listed, number, numbers
+from campaign.units import count
 
 COLUMNS = ["n", "mean", "SD", "CV", "IQM", "95% interval", "seeds needed", "remarks"]
 
