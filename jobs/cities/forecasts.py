@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from campaign import InputError, replacing
+from campaign import replacing
+from campaign_jobs.formats import check_format
 
 FILE = "forecasts.npz"
 FORMAT = 1
@@ -29,8 +30,5 @@ class Forecasts:
     @classmethod
     def read(cls, folder: Path) -> Forecasts:
         with np.load(folder / FILE) as saved:
-            if saved["format"] != FORMAT:
-                raise InputError(
-                    f"{folder / FILE} has format {saved['format']}, and this release reads {FORMAT}."
-                )
+            check_format(folder / FILE, saved.get("format"), FORMAT)
             return cls(saved["days"], saved["observed"], saved["forecast"])

@@ -66,11 +66,11 @@ def make_samples(daily: Daily, window: int) -> Samples:
 
 def ridge(samples: Samples, column: int, days: Days) -> Floats:
     """Scaled forecasts that minimise SSE + ‖w‖² on the training samples, with a free intercept."""
-    x, y = (
-        samples.windows(samples.train).reshape(len(samples.train), -1),
-        samples.scaled[samples.train, column],
-    )
-    centred = x - x.mean(0)
-    weights = np.linalg.solve(centred.T @ centred + np.eye(x.shape[1]), centred.T @ (y - y.mean()))
-    forecast: Floats = (samples.windows(days).reshape(len(days), -1) - x.mean(0)) @ weights + y.mean()
+    from sklearn.linear_model import Ridge  # slow to load, and persistence has no use for it
+
+    def flat(days: Days) -> Floats:
+        return samples.windows(days).reshape(len(days), -1)
+
+    model = Ridge(alpha=1).fit(flat(samples.train), samples.scaled[samples.train, column])
+    forecast: Floats = model.predict(flat(days))
     return forecast

@@ -7,10 +7,8 @@ training slices have been seen.
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import itertools
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -20,16 +18,16 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from campaign import fingerprint, replacing
+from campaign_jobs.cache import cached
 from campaign_jobs.planets.archive import Array, scan
 from campaign_jobs.planets.features import Climate, columns, features, flags, most_similar, targets
-from campaign_jobs.planets.graph import FORMAT, INDEX, Graph, Statistics
+from campaign_jobs.planets.graph import Graph, Statistics
 from campaign_jobs.planets.layout import Layout
 from campaign_jobs.planets.patches import Patches, overlap
 from campaign_jobs.planets.periods import Period, split
 from campaign_jobs.planets.scaling import Moments
 
 BLOCK_NODES = 5_000
-SILENCE = 120.0  # seconds after which another builder counts as dead
 
 
 class Stopped(Exception):
@@ -39,12 +37,12 @@ class Stopped(Exception):
 class Spool:
     """One period's patch means, in a temporary file."""
 
-    def __init__(self, file: IO[bytes], patches: Patches, period: Period, tick: Callable[[], None]) -> None:
-        self.file, self.patches, self.period, self.tick = file, patches, period, tick
+    def __init__(self, file: IO[bytes], patches: Patches, period: Period, check: Callable[[], None]) -> None:
+        self.file, self.patches, self.period, self.check = file, patches, period, check
         for start, length in zip(period.starts, period.lengths, strict=True):
             for records in patches.read(start, length):
                 file.write(records.data)
-                tick()
+                check()
 
     def _read(self, start: int, stop: int) -> Array:
         record = self.patches.record
@@ -54,7 +52,7 @@ class Spool:
     def _ranges(self, stop: int) -> Iterator[tuple[int, int]]:
         size = max(1, BLOCK_NODES // self.patches.nodes)
         for start in range(0, stop, size):
-            self.tick()
+            self.check()
             yield start, min(start + size, stop)
 
     def records(self, stop: int) -> Iterator[Array]:
@@ -125,15 +123,15 @@ def _write(spool: Spool, graph: Graph) -> None:
 
 
 def build(
-    patches: Patches, periods: list[Period], folder: Path, tick: Callable[[], None] = lambda: None
+    patches: Patches, periods: list[Period], folder: Path, check: Callable[[], None] = lambda: None
 ) -> Graph:
-    """Write the graph into `folder`. `tick` is called after each block of work."""
+    """Write the graph into `folder`. `check` is called after each block of work."""
     folder.mkdir(parents=True, exist_ok=True)
     # The products are small, and BLAS's idle threads would spin on the cores that ours need.
     with threadpool_limits(1, "blas"), contextlib.ExitStack() as files:
 
         def spooled(period: Period) -> Spool:
-            return Spool(files.enter_context(tempfile.TemporaryFile(dir=folder)), patches, period, tick)
+            return Spool(files.enter_context(tempfile.TemporaryFile(dir=folder)), patches, period, check)
 
         first = spooled(periods[0])
         graph = Graph(
@@ -146,39 +144,15 @@ def build(
     return graph
 
 
-def _await_turn(marker: Path, check: Callable[[], None]) -> None:
-    """Wait while another run is building. This only saves work: two builders write the same files."""
-    seen, since = None, time.monotonic()
-    while not (marker.parent / INDEX).exists() and time.monotonic() - since < SILENCE:
-        with contextlib.suppress(FileExistsError), marker.open("xb"):
-            return
-        with contextlib.suppress(FileNotFoundError):
-            if (blocks := len(marker.read_bytes())) != seen:
-                seen, since = blocks, time.monotonic()
-        check()
-        time.sleep(0.2)
-
-
 def prepare(data: Path, settings: Layout, cache: Path, check: Callable[[], None] = lambda: None) -> Graph:
     """The graph of `data`: from the cache, or checked, built and put there. `check` may raise Stopped."""
     layout = Layout(**settings.model_dump(include=set(Layout.model_fields)))
-    key = hashlib.sha256(f"{fingerprint(data)} {layout.model_dump_json()}".encode()).hexdigest()[:16]
-    folder = cache / f"planets-{FORMAT}-{key}"
-    marker = folder / "building"
 
-    def tick() -> None:
-        with marker.open("ab") as progress:  # a byte a block: some clusters forbid refreshing timestamps
-            progress.write(b".")
-        check()
-
-    if not (folder / INDEX).exists():
+    def read_and_build(folder: Path) -> None:
         archive = scan(data, layout)
-        patches, periods = Patches(archive, layout), split(archive, layout)
-        folder.mkdir(parents=True, exist_ok=True)
-        _await_turn(marker, check)
-        try:
-            if not (folder / INDEX).exists():
-                build(patches, periods, folder, tick)
-        finally:
-            marker.unlink(missing_ok=True)
-    return Graph.load(folder)
+        build(Patches(archive, layout), split(archive, layout), folder, check)
+
+    inputs = [fingerprint(data), layout.model_dump_json()]
+    return cached(
+        cache, "planets", inputs=inputs, code=__name__, build=read_and_build, load=Graph.load, check=check
+    )

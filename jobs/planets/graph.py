@@ -1,4 +1,4 @@
-"""The stored graph: a NumPy file of scaled slices for each period, and `graph.json`, written last."""
+"""The cached graph: a NumPy file of scaled slices for each period, and their description in `graph.json`."""
 
 from __future__ import annotations
 
@@ -9,14 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
-from campaign import InputError, replacing
+from campaign import replacing
 from campaign_jobs.planets.archive import Array
 from campaign_jobs.planets.features import Climate
 from campaign_jobs.planets.layout import Layout
 from campaign_jobs.planets.periods import Period
 from campaign_jobs.planets.scaling import Scale
 
-FORMAT = 1
 INDEX = "graph.json"
 
 
@@ -47,12 +46,7 @@ class Graph:
 
         features [N, F], column [C, Z, N], targets [N, H, O] (NaN if masked), flag [N], similar [N, K], time.
         """
-        try:
-            slices: Array = np.load(self.path(period), mmap_mode="r")
-        except (OSError, ValueError, EOFError) as error:
-            raise InputError(
-                f"The cached graph is damaged ({error}). Delete {self.folder} and retry."
-            ) from error
+        slices: Array = np.load(self.path(period), mmap_mode="r")
         return slices
 
     def last_value(self) -> tuple[Array, Array]:
@@ -66,7 +60,7 @@ class Graph:
         ) / std
 
     def save(self) -> None:
-        index = {**dataclasses.asdict(self), "layout": self.layout.model_dump(), "format": FORMAT}
+        index = {**dataclasses.asdict(self), "layout": self.layout.model_dump()}
         del index["folder"]
         with replacing(self.folder / INDEX) as path:
             path.write_text(json.dumps(index), encoding="utf-8")
@@ -74,12 +68,11 @@ class Graph:
     @classmethod
     def load(cls, folder: Path) -> Graph:
         index = json.loads((folder / INDEX).read_text(encoding="utf-8"))
-        if index["format"] != FORMAT:
-            raise InputError(
-                f"{folder} holds a graph of format {index['format']}; this release reads {FORMAT}."
-            )
         fitted = index["statistics"]
         scales = (Scale(**fitted[key]) for key in ("features", "column", "targets"))
         statistics = Statistics(Climate(**fitted["climate"]), *scales)
         periods = [Period(**period) for period in index["periods"]]
-        return cls(folder, Layout(**index["layout"]), index["lat"], index["lon"], periods, statistics)
+        graph = cls(folder, Layout(**index["layout"]), index["lat"], index["lon"], periods, statistics)
+        for period in periods:
+            graph.slices(period)  # raises if the file is missing or cut short
+        return graph

@@ -6,7 +6,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from campaign import InputError, replacing
+from campaign import replacing
+from campaign_jobs.formats import check_format
 
 FORMAT = 1
 NAME = "scores.json"
@@ -21,8 +22,5 @@ def write(folder: Path, summary: Summary) -> None:
 
 def read(folder: Path) -> Summary:
     summary: Summary = json.loads((folder / NAME).read_text(encoding="utf-8"))
-    if summary["format"] != FORMAT:
-        raise InputError(
-            f"{folder / NAME} has format {summary['format']}; this release reads format {FORMAT}."
-        )
+    check_format(folder / NAME, summary.get("format"), FORMAT)
     return summary

@@ -1,7 +1,6 @@
 """Graph construction: the values, the forms that files come in, bad input, and the cache."""
 
 import shutil
-import threading
 
 import numpy as np
 import pytest
@@ -215,16 +214,7 @@ def test_a_stopped_build_is_finished_by_the_next_run(graph, tmp_path, checks):
     assert_same(graph, prepare(folder, Layout(**SMALL), tmp_path))
 
 
-def test_a_run_waits_for_a_builder_but_not_for_a_dead_one(tmp_path, monkeypatch):
+def test_a_purged_period_is_built_again(graph, tmp_path):
     first = graph_of(DATA, tmp_path)
-    index, aside = first.folder / "graph.json", tmp_path / "aside"
-    index.rename(aside)
-    (first.folder / "building").touch()
-    with monkeypatch.context() as patch:
-        patch.setattr(build, "build", None)
-        threading.Timer(0.1, aside.rename, [index]).start()
-        assert prepare(tmp_path / "data", first.layout, tmp_path / "cache") == first
-    index.unlink()
-    (first.folder / "building").touch()
-    monkeypatch.setattr(build, "SILENCE", 0.1)
-    assert prepare(tmp_path / "data", first.layout, tmp_path / "cache") == first
+    first.path(first.periods[1]).unlink()
+    assert_same(graph, prepare(tmp_path / "data", first.layout, tmp_path / "cache"))
