@@ -16,7 +16,7 @@ from pathlib import Path
 
 from driving import BIN, Cluster, Project
 
-from campaign.records import Attempt, Outcome, Worker
+from campaign.state.records import Attempt, Outcome, Worker
 
 RUNS = 190
 PEERS = {

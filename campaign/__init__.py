@@ -12,12 +12,12 @@ if TYPE_CHECKING:
     from campaign.errors import InputError as InputError
     from campaign.files import fingerprint as fingerprint
     from campaign.files import replacing as replacing
-    from campaign.records import Group as Group
-    from campaign.records import RunRecord as RunRecord
-    from campaign.results import Results as Results
-    from campaign.results import load as load
     from campaign.run import Diverged as Diverged
     from campaign.run import Run as Run
+    from campaign.state.records import Group as Group
+    from campaign.state.records import RunRecord as RunRecord
+    from campaign.state.results import Results as Results
+    from campaign.state.results import load as load
     from campaign.task import DataPath as DataPath
     from campaign.task import Params as Params
     from campaign.task import Task as Task
@@ -25,15 +25,15 @@ if TYPE_CHECKING:
 _HOMES = {
     "DataPath": "task",
     "Diverged": "run",
-    "Group": "records",
+    "Group": "state.records",
     "InputError": "errors",
     "Params": "task",
-    "Results": "results",
+    "Results": "state.results",
     "Run": "run",
-    "RunRecord": "records",
+    "RunRecord": "state.records",
     "Task": "task",
     "fingerprint": "files",
-    "load": "results",
+    "load": "state.results",
     "replacing": "files",
 }
 __all__ = list(_HOMES)

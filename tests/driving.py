@@ -203,8 +203,8 @@ class Project:
 
     def results(self):
         """The records, straight from the files."""
-        from campaign.folder import Folder
-        from campaign.index import Index
+        from campaign.state.folder import Folder
+        from campaign.state.index import Index
 
         index = Index(Folder(self.state))
         index.refresh()

@@ -5,9 +5,9 @@ import json
 
 import numpy as np
 
-from campaign.folder import Folder
-from campaign.records import Attempt, Cause, Group, Outcome, RunRecord, State
-from campaign.results import Results
+from campaign.state.folder import Folder
+from campaign.state.records import Attempt, Cause, Group, Outcome, RunRecord, State
+from campaign.state.results import Results
 
 MODELS = ["mtgode", "stgode", "agcrn", "clcrn"]
 # The WeatherFLOW study's published mean errors (Jaravani, 2026), in the order of MODELS.

@@ -2,14 +2,16 @@ from __future__ import annotations
 
 import click
 
-from campaign import dispatch, selection, units
+from campaign import units
 from campaign.commands import options
-from campaign.folder import find
-from campaign.ledger import Ledger
-from campaign.records import State
-from campaign.settle import settle
+from campaign.scheduling import queue
+from campaign.scheduling.lease import turn
+from campaign.scheduling.reconcile import settle
 from campaign.slurm.client import SlurmError
-from campaign.turns import turn
+from campaign.state import selection
+from campaign.state.folder import find
+from campaign.state.ledger import Ledger
+from campaign.state.records import State
 
 
 @click.command("cancel")
@@ -42,7 +44,7 @@ def command(name: str | None, only: tuple[str, ...]) -> None:
         if view.unanswered:
             raise SlurmError(f"{view.warning}\nIts jobs will end by themselves, having nothing to do.")
         if index.tally(State.PENDING) or any(run.state is State.RUNNING for run in index.runs.values()):
-            dispatch.dismiss_idle(index, view)
+            queue.dismiss_idle(index, view)
         else:
-            dispatch.dismiss(index, view.own_rows(), pending_only=False)
+            queue.dismiss(index, view.own_rows(), pending_only=False)
     ledger.save()

@@ -33,7 +33,7 @@ def command(name: str | None) -> None:
     # The libraries load many objects that never die, and by default each search for garbage visits them.
     gc.set_threshold(100_000)
     from campaign.report.build import write
-    from campaign.results import read
+    from campaign.state.results import read
 
     results = read(name)
     page = write(results)

@@ -11,15 +11,18 @@ from pathlib import Path
 
 import click
 
-from campaign import dispatch, files, orders, site, sizing, snapshot, starting, units, waiting
+from campaign import files, units
 from campaign.commands import options
 from campaign.errors import CampaignError
-from campaign.folder import Folder, campaigns, find, home
-from campaign.index import Index
-from campaign.records import Group, Pool, Recipe, RunRecord, State
-from campaign.slurm import client, limits
+from campaign.manifest import snapshot
+from campaign.scheduling import ordering, planning, queue, sizing
+from campaign.slurm import client, limits, site
 from campaign.slurm.client import SlurmError
-from campaign.slurm.send import check_folder
+from campaign.slurm.script import check_folder
+from campaign.state.folder import Folder, campaigns, find, home
+from campaign.state.index import Index
+from campaign.state.records import Group, Pool, Recipe, RunRecord, State
+from campaign.terminal import polling
 
 OK, NOTE, BAD = "ok", "note", "FAIL"
 LITTLE_SPACE = 2 << 30
@@ -70,7 +73,7 @@ def _cluster(pool: Pool) -> Findings:
             NOTE,
             f"no accounting: {error}\nCampaigns still finish. State any cap with: #CAMPAIGN --max-jobs=N",
         )
-    known = dispatch.pool_limits(pool)
+    known = queue.pool_limits(pool)
     stated = {
         "queued job": min(known.submitted, key=lambda cap: cap.value, default=None),
         "running job": known.running,
@@ -90,7 +93,7 @@ def _cluster(pool: Pool) -> Findings:
     if cut:
         yield NOTE, f"{cut} Lower --time in the site."
     try:
-        client.test_only(dispatch.script(Index(Folder(home() / "doctor")), pool, pool.options).text)
+        client.test_only(queue.script(Index(Folder(home() / "doctor")), pool, pool.options).text)
         yield OK, f"sbatch accepts the header of {pool.site}"
     except CampaignError as error:
         partitions = ", ".join(each["PartitionName"] for each in tables.partitions)
@@ -108,7 +111,7 @@ def _job(pool: Pool) -> Findings:
     code = snapshot.of_packages(["campaign"])
     code.save(folder)
     pool = dataclasses.replace(pool, runtime=code.version, options=pool.options | {"time": "10"})
-    pool.options = sizing.fit_time(pool.options, dispatch.pool_limits(pool))[0]
+    pool.options = sizing.fit_time(pool.options, queue.pool_limits(pool))[0]
     recipe = Recipe(
         "",
         "campaign.worker.probe:probe",
@@ -124,10 +127,10 @@ def _job(pool: Pool) -> Findings:
         None,
     )
     index = Index(folder)
-    order = orders.alone(index, RunRecord("probe", "doctor", 0, {}), Group("doctor", "", {}), recipe, pool)
-    starting.start(index, lambda _: orders.Proposal(order, []), {}, local=False)
+    order = planning.alone(index, RunRecord("probe", "doctor", 0, {}), Group("doctor", "", {}), recipe, pool)
+    ordering.start(index, lambda _: planning.Proposal(order, []), {}, local=False)
     run = index.runs["probe"]
-    waiting.wait(index, [run], local=False, summary=False)
+    polling.wait(index, [run], local=False, summary=False)
     if run.state is not State.SUCCEEDED:
         logs = [folder.log(run.id, each.number) for each in run.attempts] or sorted(
             folder.slurm.glob("*.log")

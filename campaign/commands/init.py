@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from campaign import site
+from campaign.slurm import site
 
 MANIFEST = """\
 # A campaign: every point of a grid, for every seed. Check it with: campaign submit sweep.yaml --dry-run

@@ -4,9 +4,9 @@ import time
 
 import click
 
-from campaign import screen
-from campaign.folder import campaigns, home
-from campaign.ledger import observe
+from campaign.state.folder import campaigns, home
+from campaign.state.ledger import observe
+from campaign.terminal import screen
 
 
 @click.command("list")

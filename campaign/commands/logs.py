@@ -7,11 +7,12 @@ import time
 
 import click
 
-from campaign import selection, units
+from campaign import units
 from campaign.commands import options
 from campaign.commands.lookup import find_run
-from campaign.records import UNFINISHED, Attempt
-from campaign.settle import settle
+from campaign.scheduling.reconcile import settle
+from campaign.state import selection
+from campaign.state.records import UNFINISHED, Attempt
 
 ASK_SLURM = 60  # seconds
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from campaign import selection
 from campaign.errors import InputError
-from campaign.folder import campaigns, find
-from campaign.index import Index
-from campaign.ledger import Ledger
-from campaign.records import RunRecord
+from campaign.state import selection
+from campaign.state.folder import campaigns, find
+from campaign.state.index import Index
+from campaign.state.ledger import Ledger
+from campaign.state.records import RunRecord
 
 
 def find_run(name: str | None, terms: Sequence[str]) -> tuple[Index, RunRecord]:

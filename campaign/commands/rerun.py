@@ -8,14 +8,16 @@ import sys
 
 import click
 
-from campaign import orders, selection, starting, waiting
 from campaign.commands import options
 from campaign.commands.lookup import find_run
 from campaign.errors import CampaignError, InputError
-from campaign.folder import Folder
-from campaign.index import Index
-from campaign.records import Attempt, Group, State
+from campaign.scheduling import ordering, planning
 from campaign.slurm import client
+from campaign.state import selection
+from campaign.state.folder import Folder
+from campaign.state.index import Index
+from campaign.state.records import Attempt, Group, State
+from campaign.terminal import polling
 
 TIMING = re.compile(r"(^|[_.])(ms|seconds|secs?|time|elapsed|duration|runtime)($|[_.])")
 
@@ -72,16 +74,16 @@ def command(run: tuple[str, ...], name: str | None, local: bool) -> None:
     index = Index(_folder(original.folder, record.id))
     group = original.groups.get(record.group) or Group(record.group, "", {})
 
-    def propose(view: object) -> orders.Proposal:
+    def propose(view: object) -> planning.Proposal:
         ended = index.runs and index.runs[record.id].state is not State.CANCELLED
-        order = {"start": {}} if ended else orders.alone(index, record, group, recipe, pool)
-        return orders.Proposal(
+        order = {"start": {}} if ended else planning.alone(index, record, group, recipe, pool)
+        return planning.Proposal(
             order, [f"Running {selection.describe(record, group)} again in {index.folder.path}"]
         )
 
-    starting.start(index, propose, {}, local=pool.site is None)
+    ordering.start(index, propose, {}, local=pool.site is None)
     again = index.runs[record.id]
-    waiting.wait(index, [again], local=pool.site is None, summary=False)
+    polling.wait(index, [again], local=pool.site is None, summary=False)
     if again.state not in (State.SUCCEEDED, State.FAILED):
         raise CampaignError(f"The rerun is {again.state}. See: campaign status {index.folder.path}")
     second = again.attempts[-1]

@@ -5,15 +5,18 @@ import sys
 
 import click
 
-from campaign import orders, selection, starting, units, waiting
+from campaign import units
 from campaign.commands import options
 from campaign.errors import InputError
-from campaign.folder import find
-from campaign.ledger import Ledger
 from campaign.manifest.request import Prepared, Request
-from campaign.records import RunRecord, State
-from campaign.settle import View
+from campaign.scheduling import ordering, planning
+from campaign.scheduling.reconcile import View
 from campaign.slurm import client, limits
+from campaign.state import selection
+from campaign.state.folder import find
+from campaign.state.ledger import Ledger
+from campaign.state.records import RunRecord, State
+from campaign.terminal import polling
 
 
 @click.command("retry")
@@ -52,7 +55,7 @@ def command(
             f"{index.folder.path} was not made from a manifest. Repeat the command that made it."
         )
     request = Request(**index.facts.request)
-    if changing := [each for each in sets if not orders.HOW_NOT_WHAT.match(each)]:
+    if changing := [each for each in sets if not planning.HOW_NOT_WHAT.match(each)]:
         raise InputError(f"--set {changing[0]} would make other runs. Give it to `campaign submit`.")
     request.sets += sets
     request.site, request.local = site or request.site, request.local and not site
@@ -60,12 +63,12 @@ def command(
         request
     )  # without --local, or a later retry would train on the login node
     request.local |= local
-    view = starting.settled(index, assume_gone)
+    view = ordering.settled(index, assume_gone)
     chosen = selection.select(index.current(), only)
 
     def targets(view: View) -> list[RunRecord]:
-        served = starting.served(index, view)
-        return [run for run in chosen if orders.deserves_retry(index, run, served, picked=bool(only))]
+        served = ordering.served(index, view)
+        return [run for run in chosen if planning.deserves_retry(index, run, served, picked=bool(only))]
 
     if not targets(view) and not index.tally(State.PENDING):
         diverged = sum(run.state is State.FAILED for run in chosen)
@@ -78,7 +81,7 @@ def command(
             )
         )
         ledger.save()
-        sys.exit(0 if not wait or waiting.wait(index, chosen, request.local) else 1)
+        sys.exit(0 if not wait or polling.wait(index, chosen, request.local) else 1)
 
     prepared = Prepared(request)
     if not request.local:
@@ -94,15 +97,15 @@ def command(
         recipes[group] = prepared.recipe(group, pools[group], old.inputs, old.metric)
     prepared.save_code(index.folder)
 
-    def propose(view: View) -> orders.Proposal:
+    def propose(view: View) -> planning.Proposal:
         again = targets(view)
-        proposal = orders.start(index, again, recipes, pools.values())
+        proposal = planning.start(index, again, recipes, pools.values())
         said = f"{index.folder.name}: starting {units.count(len(again), 'run')} again."
-        return orders.Proposal(proposal.order, [said, *proposal.notes, *prepared.notes])
+        return planning.Proposal(proposal.order, [said, *proposal.notes, *prepared.notes])
 
     try:
-        starting.start(index, propose, {"request": remembered}, request.local)
+        ordering.start(index, propose, {"request": remembered}, request.local)
         if wait or request.local:
-            sys.exit(0 if waiting.wait(index, chosen, request.local) else 1)
+            sys.exit(0 if polling.wait(index, chosen, request.local) else 1)
     finally:
         ledger.save()

@@ -6,12 +6,12 @@ import time
 import click
 from rich.console import Console
 
-from campaign import screen
 from campaign.commands import options
-from campaign.folder import find
-from campaign.index import Index
-from campaign.ledger import observe
-from campaign.settle import View, settle
+from campaign.scheduling.reconcile import View, settle
+from campaign.state.folder import find
+from campaign.state.index import Index
+from campaign.state.ledger import observe
+from campaign.terminal import screen
 
 REDRAW, ASK_SLURM = 2, 30  # seconds
 

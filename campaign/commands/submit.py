@@ -14,9 +14,9 @@ from campaign.commands import options
 from campaign.slurm import client, limits
 
 if TYPE_CHECKING:
-    from campaign.index import Index
-    from campaign.records import RunRecord
-    from campaign.settle import View
+    from campaign.scheduling.reconcile import View
+    from campaign.state.index import Index
+    from campaign.state.records import RunRecord
 
 LISTED_RUNS = 20
 
@@ -65,17 +65,19 @@ def command(
     asking = threading.Thread(target=_ask_for_limits if has_slurm else None, daemon=True)
     asking.start()  # Slurm answers while we load the libraries and read the manifest
 
-    from campaign import files, orders, selection, starting
-    from campaign.folder import Folder, home
-    from campaign.ledger import Ledger
+    from campaign import files
     from campaign.manifest.request import Prepared, Request
+    from campaign.scheduling import ordering, planning
+    from campaign.state import selection
+    from campaign.state.folder import Folder, home
+    from campaign.state.ledger import Ledger
 
     request = Request(manifest, os.getcwd(), list(sets), site, local)
     prepared = Prepared(request)
     plan = prepared.plan
     selected = {run.id for run in selection.select(plan.runs, only)}
     if not local and not dry_run:
-        from campaign.slurm.send import check_folder
+        from campaign.slurm.script import check_folder
 
         client.require()
         check_folder(home())
@@ -95,16 +97,16 @@ def command(
     index = ledger.index
     facts = {"note": prepared.manifest.note, "request": dataclasses.asdict(request), "workers": workers}
 
-    def propose(view: View) -> orders.Proposal:
-        served = starting.served(index, view)
-        proposal = orders.submit(index, plan.groups, plan.runs, selected, recipes, pools.values(), served)
-        return orders.Proposal(proposal.order, proposal.notes + prepared.notes)
+    def propose(view: View) -> planning.Proposal:
+        served = ordering.served(index, view)
+        proposal = planning.submit(index, plan.groups, plan.runs, selected, recipes, pools.values(), served)
+        return planning.Proposal(proposal.order, proposal.notes + prepared.notes)
 
     if dry_run:
-        view, notes = starting.give(index, propose, facts, local)
+        view, notes = ordering.give(index, propose, facts, local)
         runs = [run for run in index.current() if run.id in selected]
         if as_json:
-            from campaign import screen
+            from campaign.terminal import screen
 
             click.echo(screen.as_json(folder.name, runs))
         else:
@@ -116,13 +118,13 @@ def command(
     with files.replacing(home() / ".last") as last:
         last.write_text(folder.name, encoding="utf-8")
     try:
-        starting.start(index, propose, facts, local)
+        ordering.start(index, propose, facts, local)
         if not (wait or local):
             click.echo(f"Next: campaign status {folder.name}")
             return
-        from campaign import waiting
+        from campaign.terminal import polling
 
-        sys.exit(0 if waiting.wait(index, [index.runs[id] for id in selected], local) else 1)
+        sys.exit(0 if polling.wait(index, [index.runs[id] for id in selected], local) else 1)
     finally:
         ledger.save()
 
@@ -130,9 +132,12 @@ def command(
 def _preview(
     index: Index, view: View, runs: list[RunRecord], notes: list[str], tables: limits.Tables | None
 ) -> None:
-    from campaign import dispatch, estimate, selection, units
-    from campaign.records import State
-    from campaign.settle import View, look
+    from campaign import units
+    from campaign.scheduling import queue
+    from campaign.scheduling.reconcile import View, look
+    from campaign.state import selection
+    from campaign.state.records import State
+    from campaign.terminal import estimate
 
     click.echo("\n".join(notes))
     for name, group in index.groups.items():
@@ -154,10 +159,10 @@ def _preview(
         pool.key: limits.derive(tables or limits.Tables({}, [], [], []), pool.options, pool.settings)
         for pool in pools
     }
-    decision = dispatch.decide(index, (look(index) if tables else view) if pools else View(), known)
+    decision = queue.decide(index, (look(index) if tables else view) if pools else View(), known)
     for array in decision.arrays:
         click.echo(f"\nAn array of {units.count(array.workers, 'worker')}: {array.why}.\n")
-        click.echo(dispatch.script(index, array.pool, array.options).text)
+        click.echo(queue.script(index, array.pool, array.options).text)
     if decision.blocked:
         click.echo(f"No worker could be sent: {decision.blocked}.")
     click.echo("This was a dry run: nothing was written or queued.")

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from campaign import placeholders
 from campaign.errors import suggest
+from campaign.manifest import marks
 from campaign.manifest.document import Document, Key
 from campaign.manifest.schema import GroupSpec, Manifest
 
@@ -105,15 +105,15 @@ def check_marks(document: Document, name: str, command: list[str], params: dict[
         is_script = (
             number > 1 and Path(command[0]).name in SHELLS and re.fullmatch(r"-\w*c", command[number - 1])
         )
-        for mark in placeholders.names(word) if "{" in word else []:
-            if mark in placeholders.BUILT_IN:
+        for mark in marks.names(word) if "{" in word else []:
+            if mark in marks.BUILT_IN:
                 continue
             if mark not in params:
-                hint = suggest(mark, [*params, *placeholders.BUILT_IN])
+                hint = suggest(mark, [*params, *marks.BUILT_IN])
                 raise document.error(
                     key, f"{{{mark}}} is not a parameter. {hint} For braces, write {{{{ }}}}."
                 )
-            value = placeholders.text(params[mark])
+            value = marks.text(params[mark])
             if is_script and shlex.quote(value) != value:
                 raise document.error(
                     key,

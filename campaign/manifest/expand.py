@@ -20,7 +20,7 @@ from campaign.manifest import checks
 from campaign.manifest.document import Document, Key
 from campaign.manifest.schema import MOST_RUNS, GroupSpec, Manifest, explain
 from campaign.manifest.tasks import Found
-from campaign.records import Group, RunRecord
+from campaign.state.records import Group, RunRecord
 from campaign.task import existing
 
 MOST_PARAM_BYTES = 60_000  # a run's parameters travel as one argument, and Linux allows 128 kB

@@ -9,13 +9,14 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from campaign import files, site, sizing, snapshot, units
+from campaign import files, units
 from campaign.errors import InputError, suggest
-from campaign.folder import Folder, home
-from campaign.manifest import checks, expand, schema, tasks
+from campaign.manifest import checks, expand, schema, snapshot, tasks
 from campaign.manifest.document import MOST_BYTES, Document, Key, dotted
-from campaign.records import Pool, Recipe, plain
-from campaign.slurm import limits
+from campaign.scheduling import sizing
+from campaign.slurm import limits, site
+from campaign.state.folder import Folder, home
+from campaign.state.records import Pool, Recipe, plain
 
 
 @dataclass

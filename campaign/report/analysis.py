@@ -7,12 +7,12 @@ from collections import defaultdict
 from collections.abc import Callable
 from functools import cached_property
 
-from campaign.records import Attempt, Group, RunRecord, State
 from campaign.report import stats
 from campaign.report.comparing import Comparison, compare_cells
 from campaign.report.grid import Cell, by_condition, cells, condition, describe, judged_by
 from campaign.report.words import label, numbers, spans
-from campaign.results import Results
+from campaign.state.records import Attempt, Group, RunRecord, State
+from campaign.state.results import Results
 
 OUTLIER = "outlier"
 

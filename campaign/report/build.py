@@ -9,7 +9,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from campaign.files import replacing
-from campaign.records import UNFINISHED, State
 from campaign.report import tables
 from campaign.report.analysis import Analysis, analyse
 from campaign.report.document import Block, Section, Text
@@ -30,7 +29,8 @@ from campaign.report.sections import (
     variation,
 )
 from campaign.report.words import label, listed, spans
-from campaign.results import Results
+from campaign.state.records import UNFINISHED, State
+from campaign.state.results import Results
 from campaign.units import count
 
 INDEX = ".written"  # the files of the last report, so that the next removes its own leftovers and no others

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from campaign.records import Group
 from campaign.report import stats
 from campaign.report.frames import frame
 from campaign.report.grid import Cell, Metric, by_condition, cells, condition
 from campaign.report.stats import Floats
-from campaign.results import Results
+from campaign.state.records import Group
+from campaign.state.results import Results
 
 MOST_PAIRED = 50  # values in a condition; beyond that, only the leader is paired with the others
 MOST_SUBSETS = 5_000

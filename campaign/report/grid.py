@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from campaign.records import Group, RunRecord, State
 from campaign.report.words import label, shorten
-from campaign.results import Results
+from campaign.state.records import Group, RunRecord, State
+from campaign.state.results import Results
 
 # A metric's name, or a function that gives a succeeded run's value.
 Metric = str | Callable[[RunRecord], float | None]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from importlib.metadata import EntryPoint, entry_points
 
 from campaign.report.document import Section
-from campaign.results import Results
+from campaign.state.results import Results
 
 Hook = Callable[[Results], Iterable[Section] | None]
 

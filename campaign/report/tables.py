@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from campaign.records import Attempt, Cause, Outcome
 from campaign.report.analysis import Analysis, analyse, missing, origins
 from campaign.report.comparing import PAIRS
 from campaign.report.frames import Row, column, column_with_gaps, frame, headings
 from campaign.report.stats import Summary
-from campaign.results import Results
+from campaign.state.records import Attempt, Cause, Outcome
+from campaign.state.results import Results
 
 RUNS = ["id", "group", "seed", "state", "attempts", "flag"]
 CELLS = ["group", "metric", "n", "expected", *Summary._fields[1:], "mixed"]

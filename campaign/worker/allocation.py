@@ -8,12 +8,12 @@ import os
 import subprocess
 import time
 
-from campaign import site, units
-from campaign.index import Index
-from campaign.records import Pool, Worker
-from campaign.settle import logged_end, process_mark
-from campaign.slurm import client
+from campaign import units
+from campaign.scheduling.reconcile import logged_end, process_mark
+from campaign.slurm import client, site
 from campaign.slurm.client import Row, SlurmError
+from campaign.state.index import Index
+from campaign.state.records import Pool, Worker
 
 LONGEST_WARNING = 300
 

@@ -10,9 +10,10 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from campaign import files, rules, verdict
-from campaign.index import Index, decode, encode
-from campaign.records import Attempt, Outcome, Pool, RunRecord, State
+from campaign import files
+from campaign.state import rules, verdict
+from campaign.state.index import Index, decode, encode
+from campaign.state.records import Attempt, Outcome, Pool, RunRecord, State
 from campaign.worker.allocation import Allocation
 from campaign.worker.launch import command_packages
 

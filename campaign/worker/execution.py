@@ -9,18 +9,19 @@ import os
 import signal
 import time
 
-from campaign import files, units, verdict
-from campaign.index import Index
-from campaign.records import Attempt, Cause, Outcome
-from campaign.verdict import Stop
-from campaign.worker import keeper
+from campaign import files, units
+from campaign.state import verdict
+from campaign.state.index import Index
+from campaign.state.records import Attempt, Cause, Outcome
+from campaign.state.verdict import Stop
+from campaign.worker import supervisor
 from campaign.worker.claims import Claim
 
 GRACE = 10  # seconds for a run to exit after its result, a cancel or its timeout
 
 
 class Execution:
-    def __init__(self, index: Index, claims: list[Claim], launch: keeper.Launch, memory: int) -> None:
+    def __init__(self, index: Index, claims: list[Claim], launch: supervisor.Launch, memory: int) -> None:
         self.index, self.memory = index, memory
         self.open = {run.id: attempt for run, attempt in claims}
         self.together = len(claims) > 1
@@ -32,7 +33,7 @@ class Execution:
         self._finished: set[str] = set()
         self._kill_at = math.inf
         self._began = time.monotonic()
-        self.pid, pipe = keeper.start(launch)
+        self.pid, pipe = supervisor.start(launch)
         self._pipe: int | None = pipe
 
     def stop(self, why: Stop, grace: float, runs: list[str] | None = None) -> None:

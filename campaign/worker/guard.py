@@ -6,12 +6,14 @@ import contextlib
 import dataclasses
 import time
 
-from campaign import dispatch, patterns, rules
-from campaign.index import Index
-from campaign.records import UNFINISHED, Attempt, Cause, Outcome, Pool, State
-from campaign.settle import View
+from campaign.scheduling import queue
+from campaign.scheduling.reconcile import View
 from campaign.slurm import client
 from campaign.slurm.client import SlurmError
+from campaign.state import rules
+from campaign.state.index import Index
+from campaign.state.records import UNFINISHED, Attempt, Cause, Outcome, Pool, State
+from campaign.worker import faults
 from campaign.worker.claims import Claims
 
 SHARE_OF_TIME = 0.05  # each check reads every run, so in a huge campaign they are spaced out
@@ -30,10 +32,10 @@ class Guard:
         if not thorough and (not self._suspects or began < self._next):
             return
         self.index.refresh()
-        for node, attempts in patterns.faulty_nodes(self.index).items():
+        for node, attempts in faults.faulty_nodes(self.index).items():
             self._exclude(node, attempts)
         for recipe in self._suspects:
-            if failures := patterns.common_error(self.index, recipe, time.time()):
+            if failures := faults.common_error(self.index, recipe, time.time()):
                 self._respond(recipe, failures)
         self._suspects.clear()
         spent = time.monotonic() - began
@@ -47,7 +49,7 @@ class Guard:
         far = [run for run in first_seed[-1:] if not rules.recent(run) or run.state is State.RUNNING]
         if trials := [run for run in (*again, *far) if run.state in UNFINISHED]:
             self.claims.urgent = trials[0].id
-        elif not (patterns.could_be_the_node(failures) and self._exclude(failures[0].node, failures)):
+        elif not (faults.could_be_the_node(failures) and self._exclude(failures[0].node, failures)):
             self._halt(recipe, failures)
 
     def _exclude(self, node: str, failures: list[Attempt]) -> bool:
@@ -71,13 +73,13 @@ class Guard:
         try:
             for key in {self.pool.key, *self.index.tally(State.PENDING)}:
                 pool = self.index.pools[key]
-                if not pool.site or dispatch.pool_limits(pool).nodes < len(avoided) + 2:
+                if not pool.site or queue.pool_limits(pool).nodes < len(avoided) + 2:
                     return False
                 nodes = ",".join(filter(None, [pool.options.get("exclude"), node]))
                 without = dataclasses.replace(pool, options=pool.options | {"exclude": nodes})
-                client.test_only(dispatch.script(self.index, without, without.options).text)
+                client.test_only(queue.script(self.index, without, without.options).text)
         except SlurmError as error:
-            return bool(dispatch.OVER_A_CAP.search(str(error)))
+            return bool(queue.OVER_A_CAP.search(str(error)))
         return True
 
     def _halt(self, recipe: str, failures: list[Attempt]) -> None:
@@ -92,7 +94,7 @@ class Guard:
     def steer(self, view: View) -> None:
         """Keep the jobs that are already queued off the excluded nodes."""
         for key, rows in view.own.items() if self.index.facts.excluded else []:
-            nodes = dispatch.excluded(self.index, self.index.pools.get(key, self.pool))
+            nodes = queue.excluded(self.index, self.index.pools.get(key, self.pool))
             for row in rows:
                 if row.state == "PENDING" and (row.id, nodes) not in self._steered:
                     self._steered.add((row.id, nodes))

@@ -13,10 +13,10 @@ import signal
 import sys
 from pathlib import Path
 
-from campaign import placeholders
-from campaign.folder import Folder
-from campaign.records import Attempt, Pool, Recipe, RunRecord
-from campaign.worker.keeper import Launch
+from campaign.manifest import marks
+from campaign.state.folder import Folder
+from campaign.state.records import Attempt, Pool, Recipe, RunRecord
+from campaign.worker.supervisor import Launch
 
 NOTED_PACKAGES = re.compile(
     r"(campaign|jax|lightning|numpy|pandas|scikit_learn|scipy|tensorflow|torch\w*|transformers)-(.+)\.dist-info"
@@ -62,7 +62,7 @@ def launch(
     if recipe.command:
         frozen = [_frozen(word, recipe.cwd, code) for word in recipe.command]
         values = run.params | {"seed": run.seed, "run_dir": str(folder.run_dir(run.id))}
-        argv = [placeholders.fill(word, values) for word in recipe.command]
+        argv = [marks.fill(word, values) for word in recipe.command]
         argv = [_frozen(word, recipe.cwd, code) for word in argv]
         env["PYTHONPATH"] = os.pathsep.join(filter(None, [*path, env.get("PYTHONPATH")]))
         if "-m" in itertools.takewhile(lambda word: not word.endswith(".py"), argv):

@@ -7,15 +7,16 @@ import dataclasses
 import signal
 import time
 
-from campaign import dispatch, verdict
-from campaign.index import Index
-from campaign.records import Attempt, Job, Outcome, Pool
 from campaign.run import DISK_FULL
-from campaign.settle import BANNER, View, settle
+from campaign.scheduling import queue
+from campaign.scheduling.lease import turn
+from campaign.scheduling.reconcile import BANNER, View, settle
 from campaign.slurm import client
 from campaign.slurm.client import SlurmError
-from campaign.turns import turn
-from campaign.worker import keeper
+from campaign.state import verdict
+from campaign.state.index import Index
+from campaign.state.records import Attempt, Job, Outcome, Pool
+from campaign.worker import supervisor
 from campaign.worker.allocation import Allocation
 from campaign.worker.claims import Claims
 from campaign.worker.execution import Execution
@@ -33,7 +34,7 @@ WARNING_SIGNALS = {signal.SIGUSR1, signal.SIGUSR2}
 
 
 class Loop:
-    def __init__(self, index: Index, pool: Pool, allocation: Allocation, wakeup: keeper.Wakeup) -> None:
+    def __init__(self, index: Index, pool: Pool, allocation: Allocation, wakeup: supervisor.Wakeup) -> None:
         self.index, self.pool, self.allocation, self.wakeup = index, pool, allocation, wakeup
         self.worker = allocation.worker
         self.claims = Claims(index, pool, allocation)
@@ -47,7 +48,7 @@ class Loop:
 
     def run(self) -> None:
         print(f"{BANNER}{self.worker.id}", flush=True)
-        keeper.adopt_orphans()
+        supervisor.adopt_orphans()
         self.index.record(self.worker)
         while not self._folder_is_gone():
             self._heed()
@@ -107,7 +108,7 @@ class Loop:
                 continue
             self.executions.remove(execution)
             if status:  # the keeper was killed, so the run's processes are our orphans
-                keeper.kill_descendants(each.pid for each in self.executions)
+                supervisor.kill_descendants(each.pid for each in self.executions)
             if not self._signalled and execution.seems_signalled():
                 until = time.monotonic() + 1
                 while not self.wakeup.received & STOP_SIGNALS and time.monotonic() < until:
@@ -180,7 +181,7 @@ class Loop:
         if self.worker.job:
             try:
                 self.guard.steer(view)
-                dispatch.tend(self.index, view)
+                queue.tend(self.index, view)
             except SlurmError as error:
                 print(f"Could not tend the queue: {error}", flush=True)
 

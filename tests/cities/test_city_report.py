@@ -4,8 +4,8 @@ import made_up_results
 import pandas as pd
 import pytest
 
-from campaign.records import Group, State
 from campaign.report.build import write
+from campaign.state.records import Group, State
 from campaign_jobs.cities.report import sections
 from campaign_jobs.cities.task import SAME_DAY
 

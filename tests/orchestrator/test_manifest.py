@@ -5,8 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from campaign import InputError, fingerprint, placeholders, selection
+from campaign import InputError, fingerprint
+from campaign.manifest import marks
 from campaign.manifest.request import Prepared, Request
+from campaign.state import selection
 
 HEAD = "name: study\nseeds: 1..2\ngroups:\n  main:\n"
 TASK = HEAD + "    task: tasks:quick\n"
@@ -294,4 +296,4 @@ def test_only_keeps_what_matches_every_term(prepare):
     ],
 )
 def test_a_value_is_never_read_for_marks(word, filled):
-    assert placeholders.fill(word, {"x": "{seed}", "seed": 7, "on": True}) == filled
+    assert marks.fill(word, {"x": "{seed}", "seed": 7, "on": True}) == filled

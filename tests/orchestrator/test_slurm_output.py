@@ -5,10 +5,11 @@ import dataclasses
 import pytest
 from driving import until
 
-from campaign import InputError, site, sizing, units
-from campaign.records import Worker
-from campaign.settle import is_gone
-from campaign.slurm import client, limits
+from campaign import InputError, units
+from campaign.scheduling import sizing
+from campaign.scheduling.reconcile import is_gone
+from campaign.slurm import client, limits, site
+from campaign.state.records import Worker
 
 
 def test_a_tasks_own_row_beats_a_stale_range_and_ranges_are_expanded():

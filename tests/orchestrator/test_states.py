@@ -6,12 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from campaign import orders, screen
-from campaign.folder import Folder
-from campaign.index import Index
-from campaign.ledger import Ledger
-from campaign.records import Attempt, Cause, Group, Outcome, Pool, Recipe, RunRecord, State
-from campaign.settle import View
+from campaign.scheduling import planning
+from campaign.scheduling.reconcile import View
+from campaign.state.folder import Folder
+from campaign.state.index import Index
+from campaign.state.ledger import Ledger
+from campaign.state.records import Attempt, Cause, Group, Outcome, Pool, Recipe, RunRecord, State
+from campaign.terminal import screen
 
 POOL = Pool("p", None, {}, [], {}, 1, 1, "python", "runtime")
 ENDS = st.sampled_from(
@@ -34,7 +35,7 @@ def planned(folder, runs=None, groups=None, retries=2, interruptions=3):
         groups, Recipe("", "m:f", None, "/", "code", "p", retries, interruptions, None, "TERM", [], None)
     )
     assert index.order(
-        orders.submit(index, groups, runs, {run.id for run in runs}, recipes, [POOL], set()).order
+        planning.submit(index, groups, runs, {run.id for run in runs}, recipes, [POOL], set()).order
     )
     return index
 
@@ -101,7 +102,7 @@ def test_cancel_spares_results_and_retry_restores_the_budget(nowhere, ends):
     index.order({"cancel": ["r"], "reason": "cancelled"})
     assert run.state is (before if before in (State.SUCCEEDED, State.FAILED) else State.CANCELLED)
     if before is not State.SUCCEEDED:
-        index.order(orders.start(index, [run], {"g": index.recipes[run.recipe]}, []).order)
+        index.order(planning.start(index, [run], {"g": index.recipes[run.recipe]}, []).order)
         assert len(live(index, [(Outcome.FAILED, Cause.ERROR)] * 9)) == 2 * 3
 
 
@@ -146,7 +147,7 @@ def test_a_journal_read_in_pieces_gives_the_same_state(tmp_path, monkeypatch):
     writer = planned(folder)
     live(writer, [(Outcome.FAILED, Cause.ERROR), (Outcome.SUCCEEDED, None)])
     for size in (1, 100, 700):
-        monkeypatch.setattr("campaign.index.CHUNK", size)
+        monkeypatch.setattr("campaign.state.index.CHUNK", size)
         reader = Index(folder)
         reader.refresh()
         assert reader.runs == writer.runs

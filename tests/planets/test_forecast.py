@@ -18,8 +18,8 @@ from pydantic import ValidationError
 from synthetic_planet import SMALL, atmosphere, graph_of, network_on, saved
 
 from campaign import Diverged, Run
-from campaign.records import Group
 from campaign.report.build import write
+from campaign.state.records import Group
 from campaign_jobs.planets import summary
 from campaign_jobs.planets.forecast import forecast
 from campaign_jobs.planets.report import sections

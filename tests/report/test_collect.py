@@ -9,8 +9,8 @@ import pytest
 from made_up_results import add, empty
 
 import campaign
-from campaign.records import Group
 from campaign.report.hooks import installed
+from campaign.state.records import Group
 
 MANIFEST = """
 name: trial

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from made_up_results import add, empty, fail, log, of_values
 from markdown_it import MarkdownIt
 
-from campaign.records import Group
 from campaign.report import Figure, Finding, Section, Table, Text, markup
+from campaign.state.records import Group
 
 AWKWARD = ["=1+1", "<script>x</script>", r"$\\bad{ 50% & #_^~$", "_a|b_ [c](d) *e*", "[≤ σ ±2 °C] --"]
 

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from made_up_results import FACTORS, MODELS, add, empty, fail, find, log, of_values, study
 from pytest import approx
 
-from campaign.records import Cause, Group, Outcome, State, Worker
 from campaign.report import compare
 from campaign.report.tables import runs_table
+from campaign.state.records import Cause, Group, Outcome, State, Worker
 
 
 @pytest.fixture(scope="module")

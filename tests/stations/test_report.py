@@ -10,9 +10,9 @@ import pytest
 from scipy import stats
 from station_networks import absent, execute, network, write
 
-from campaign.records import Attempt, Group, Outcome, RunRecord, State
 from campaign.report import Figure, Finding, Section, Table, Text
 from campaign.report.build import write as write_report
+from campaign.state.records import Attempt, Group, Outcome, RunRecord, State
 from campaign_jobs.stations.network import Station
 from campaign_jobs.stations.report import quoted, sections
 from campaign_jobs.stations.summary import Reference, Summary

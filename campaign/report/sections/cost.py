@@ -9,11 +9,11 @@ from itertools import zip_longest
 
 import pandas as pd
 
-from campaign.records import Attempt, Outcome, RunRecord, State
 from campaign.report.analysis import Analysis
 from campaign.report.document import Block, Finding, Section, Table, Text
 from campaign.report.words import duration, number, percent
-from campaign.results import Results
+from campaign.state.records import Attempt, Outcome, RunRecord, State
+from campaign.state.results import Results
 from campaign.units import count
 
 COLUMNS = [

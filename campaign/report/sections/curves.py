@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from campaign.records import Cause, RunRecord
 from campaign.report.analysis import Analysis
 from campaign.report.document import Figure, Section, Text, panels
 from campaign.report.grid import PALETTE, Cell, colours
 from campaign.report.sections.plots import ALARM, chosen, tick
 from campaign.report.stats import Floats
+from campaign.state.records import Cause, RunRecord
 
 if TYPE_CHECKING:
     import matplotlib.figure

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from campaign.records import Attempt, RunRecord, State
 from campaign.report.analysis import Analysis, absence, missing
 from campaign.report.document import Block, Code, Finding, Section, Table, Text
 from campaign.report.grid import Cell
 from campaign.report.tables import kind
 from campaign.report.words import listed, shorten
-from campaign.results import Results
+from campaign.state.records import Attempt, RunRecord, State
+from campaign.state.results import Results
 from campaign.units import count
 
 MOST_ERRORS = 10

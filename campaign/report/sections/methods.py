@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from campaign.report import stats
 from campaign.report.analysis import Analysis
 from campaign.report.document import Section, Text
-from campaign.results import Results
+from campaign.state.results import Results
 
 
 def sections(results: Results, analyses: Sequence[Analysis]) -> Iterator[Section]:

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from campaign.records import State
 from campaign.report.analysis import ORIGINS, Analysis, origins
 from campaign.report.document import Block, Finding, Section, Table
 from campaign.report.words import listed, spans
-from campaign.results import Results
+from campaign.state.records import State
+from campaign.state.results import Results
 from campaign.units import count
 
 

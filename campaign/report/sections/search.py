@@ -7,7 +7,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from campaign.records import UNFINISHED
 from campaign.report import stats
 from campaign.report.analysis import Analysis, missing
 from campaign.report.comparing import ranking
@@ -15,6 +14,7 @@ from campaign.report.document import Block, Finding, Section, Table, Text
 from campaign.report.frames import Row, spelt
 from campaign.report.grid import Cell
 from campaign.report.words import label, listed, number
+from campaign.state.records import UNFINISHED
 from campaign.units import count
 
 MOST_NAMED = 6

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from campaign.errors import suggest
-from campaign.records import State
 from campaign.report import stats
 from campaign.report.analysis import Analysis, missing, origins
 from campaign.report.document import Block, Finding, Section, Table, Text
@@ -13,6 +12,7 @@ from campaign.report.frames import Row, spelt
 from campaign.report.grid import Cell
 from campaign.report.sections import plots
 from campaign.report.words import BLANK, common_style, listed, number, numbers
+from campaign.state.records import State
 from campaign.units import count
 
 COLUMNS = ["n", "mean", "SD", "CV", "IQM", "95% interval", "seeds needed", "remarks"]

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 
 from campaign import files
-from campaign.folder import Folder
+from campaign.state.folder import Folder
 
 TURN_SECONDS = 30
 

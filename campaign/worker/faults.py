@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 
-from campaign.index import Index
-from campaign.records import Attempt, Cause, Outcome, RunRecord, State
+from campaign.state.index import Index
+from campaign.state.records import Attempt, Cause, Outcome, RunRecord, State
 
 QUICK = 120  # seconds within which a failure counts as one at the start
 MANY = 10  # runs

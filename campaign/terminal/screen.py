@@ -13,11 +13,14 @@ from collections.abc import Iterable
 
 from rich.text import Text
 
-from campaign import estimate, files, patterns, rules, units
-from campaign.index import Index
-from campaign.records import UNFINISHED, RunRecord, State
-from campaign.selection import cell_name, describe, printable
-from campaign.settle import View
+from campaign import files, units
+from campaign.scheduling.reconcile import View
+from campaign.state import rules
+from campaign.state.index import Index
+from campaign.state.records import UNFINISHED, RunRecord, State
+from campaign.state.selection import cell_name, describe, printable
+from campaign.terminal import estimate
+from campaign.worker import faults
 
 # ASCII, so that the grid reads the same in any locale and without colour.
 MARKS = {
@@ -155,7 +158,7 @@ def _failures(runs: list[RunRecord], most: int) -> list[Text]:
     kinds = defaultdict(list)
     for run in runs:
         if run.state in (State.FAILED, State.PENDING) and (recent := rules.recent(run)) and recent[-1].cause:
-            kinds[run.state is State.PENDING, recent[-1].cause, patterns.signature(recent[-1])].append(run)
+            kinds[run.state is State.PENDING, recent[-1].cause, faults.signature(recent[-1])].append(run)
     lines = [
         Text(printable(reason), "bold red")
         for reason in {run.stopped for run in runs}

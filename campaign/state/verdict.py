@@ -13,10 +13,11 @@ import signal
 from dataclasses import dataclass
 from typing import Any
 
-from campaign import files, rules, units
-from campaign.folder import Folder
-from campaign.records import Attempt, Cause, Outcome, Recipe, RunRecord
+from campaign import files, units
 from campaign.run import numbers
+from campaign.state import rules
+from campaign.state.folder import Folder
+from campaign.state.records import Attempt, Cause, Outcome, Recipe, RunRecord
 
 MOST_METRICS_BYTES = 1 << 20
 CARD_FULL = re.compile(

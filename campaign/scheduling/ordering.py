@@ -10,15 +10,16 @@ from typing import Any
 
 import click
 
-from campaign import dispatch, units
+from campaign import units
 from campaign.errors import CampaignError
-from campaign.index import Index
-from campaign.orders import Proposal
-from campaign.records import State
-from campaign.settle import View, is_gone, settle
+from campaign.scheduling import queue
+from campaign.scheduling.lease import turn
+from campaign.scheduling.planning import Proposal
+from campaign.scheduling.reconcile import View, is_gone, settle
 from campaign.slurm import client, limits
 from campaign.slurm.client import SlurmError
-from campaign.turns import turn
+from campaign.state.index import Index
+from campaign.state.records import State
 
 SETTLING = 15  # seconds to wait for jobs that are just ending, as after an scancel
 
@@ -26,7 +27,7 @@ SETTLING = 15  # seconds to wait for jobs that are just ending, as after an scan
 def served(index: Index, view: View) -> set[str]:
     """The pools that have a worker, running or queued."""
     local = [each for each in index.workers.values() if not each.job and not each.reason]
-    queued = {pool for pool, rows in view.own.items() if any(dispatch.serving(index, row) for row in rows)}
+    queued = {pool for pool, rows in view.own.items() if any(queue.serving(index, row) for row in rows)}
     if queued:  # a pool that has had no job yet is waiting for a slot that these will free
         queued |= {key for key, pool in index.pools.items() if pool.site} - {
             job.pool for job in index.jobs.values()
@@ -75,7 +76,7 @@ def start(index: Index, propose: Callable[[View], Proposal], facts: dict[str, An
             click.echo(note)
         if local:
             with contextlib.suppress(SlurmError):
-                dispatch.dismiss_idle(index, settle(index))
+                queue.dismiss_idle(index, settle(index))
         else:
             _send(index, settle(index))
 
@@ -83,7 +84,7 @@ def start(index: Index, propose: Callable[[View], Proposal], facts: dict[str, An
 def _send(index: Index, view: View) -> None:
     waiting = "The runs are recorded and have used no retry. Submit again when this is put right."
     try:
-        decision = dispatch.tend(index, view)
+        decision = queue.tend(index, view)
     except SlurmError as error:
         raise SlurmError(f"Slurm refused the job:\n{error}\n{waiting}") from None
     for array in decision.arrays:

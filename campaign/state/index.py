@@ -16,10 +16,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from campaign import files, rules
+from campaign import files
 from campaign.errors import CampaignError
-from campaign.folder import Folder
-from campaign.records import (
+from campaign.run import append
+from campaign.state import rules
+from campaign.state.folder import Folder
+from campaign.state.records import (
     UNFINISHED,
     Attempt,
     Cause,
@@ -34,7 +36,6 @@ from campaign.records import (
     build,
     plain,
 )
-from campaign.run import append
 
 FORMAT = 1
 CHUNK = 1 << 20  # bytes of a journal held at once

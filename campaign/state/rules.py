@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from campaign.records import Attempt, Cause, Outcome, Recipe, RunRecord, State
+from campaign.state.records import Attempt, Cause, Outcome, Recipe, RunRecord, State
 
 HALTED = "stopped early: "
 

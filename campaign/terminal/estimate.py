@@ -7,8 +7,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from campaign import units
-from campaign.index import Index
-from campaign.records import UNFINISHED, RunRecord, State
+from campaign.state.index import Index
+from campaign.state.records import UNFINISHED, RunRecord, State
 
 
 @dataclass(frozen=True)

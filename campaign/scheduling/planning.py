@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from campaign.index import Index, Order
-from campaign.records import Cause, Group, Outcome, Pool, Recipe, RunRecord, State, plain
+from campaign.state.index import Index, Order
+from campaign.state.records import Cause, Group, Outcome, Pool, Recipe, RunRecord, State, plain
 from campaign.units import count
 
 # The keys that change how a run executes and not which run it is.

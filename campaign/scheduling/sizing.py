@@ -6,7 +6,8 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from campaign import site, units
+from campaign import units
+from campaign.slurm import site
 from campaign.slurm.client import Row
 from campaign.slurm.limits import Limits
 

@@ -9,16 +9,16 @@ import time
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from campaign import site, sizing
-from campaign.folder import Folder
-from campaign.index import Index
-from campaign.records import Job, Pool, State
-from campaign.settle import View, cancelled_by_user, look
-from campaign.slurm import client, limits
+from campaign.scheduling import sizing
+from campaign.scheduling.reconcile import View, cancelled_by_user, look
+from campaign.slurm import client, limits, site
 from campaign.slurm.client import Row, SlurmError
+from campaign.state.folder import Folder
+from campaign.state.index import Index
+from campaign.state.records import Job, Pool, State
 
 if TYPE_CHECKING:
-    from campaign.slurm.send import Script
+    from campaign.slurm.script import Script
 
 BARREN_ROUNDS = 3  # workers are sent this often without one attempt coming of it
 BARREN = "workers keep ending before they start a run"
@@ -43,7 +43,7 @@ def worker_command(folder: Folder, pool: Pool, role: str) -> list[str]:
 
 
 def script(index: Index, pool: Pool, options: dict[str, str], role: str = "worker") -> Script:
-    from campaign.slurm.send import Script
+    from campaign.slurm.script import Script
 
     header = options | {"job-name": index.job_name(pool.key if role == "worker" else "")}
     if nodes := excluded(index, pool):

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from campaign.files import read_lines, tail
-from campaign.folder import Folder, find
-from campaign.records import Attempt, Group, RunRecord, Worker
+from campaign.state.folder import Folder, find
+from campaign.state.records import Attempt, Group, RunRecord, Worker
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -51,7 +51,7 @@ class Results:
 
 def read(name: str | os.PathLike[str] | None = None) -> Results:
     """The results of a campaign, by name or folder. The default is the one submitted last."""
-    from campaign.ledger import observe
+    from campaign.state.ledger import observe
 
     index, _ = observe(find(name))
     return Results(

@@ -14,13 +14,14 @@ from collections import Counter
 from rich.console import Console
 from rich.live import Live
 
-from campaign import dispatch, screen
 from campaign.errors import CampaignError
-from campaign.index import Index
-from campaign.records import UNFINISHED, Pool, RunRecord, State
-from campaign.settle import View, settle
+from campaign.scheduling import queue
+from campaign.scheduling.lease import turn
+from campaign.scheduling.reconcile import View, settle
 from campaign.slurm.client import SlurmError
-from campaign.turns import turn
+from campaign.state.index import Index
+from campaign.state.records import UNFINISHED, Pool, RunRecord, State
+from campaign.terminal import screen
 from campaign.worker.allocation import cards, cores
 
 ASK_SLURM = (5, 60)  # seconds between squeue calls, at first and at most
@@ -43,8 +44,8 @@ class LocalWorkers:
             if self.children.pop(slot)[1].returncode > 0:
                 attempts = self.index.attempt_count()
                 self._barren, self._attempts = self._barren + 1 if attempts == self._attempts else 0, attempts
-        if self._barren > dispatch.BARREN_ROUNDS:
-            raise CampaignError(f"{dispatch.BARREN}. See {self.index.folder.job_log('local')}")
+        if self._barren > queue.BARREN_ROUNDS:
+            raise CampaignError(f"{queue.BARREN}. See {self.index.folder.job_log('local')}")
         return bool(ended)
 
     def fill(self) -> None:
@@ -62,7 +63,7 @@ class LocalWorkers:
         folder.slurm.mkdir(exist_ok=True)
         card = {"CUDA_VISIBLE_DEVICES": self.cards[slot % len(self.cards)]} if self.cards else {}
         command = [
-            *dispatch.worker_command(folder, pool, "local"),
+            *queue.worker_command(folder, pool, "local"),
             str(max(1, cores() // self.most)),
             str(os.getpid()),
         ]
@@ -136,5 +137,5 @@ def _drain(index: Index) -> View:
         if not view.own_rows() or index.has_work() or time.monotonic() > until:
             return view
         with contextlib.suppress(SlurmError), turn(index.folder):
-            dispatch.dismiss_idle(index, settle(index))
+            queue.dismiss_idle(index, settle(index))
         time.sleep(0.3)

@@ -12,10 +12,10 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from campaign import files
-from campaign.index import Index
-from campaign.records import Job, State, Worker
 from campaign.slurm import client
 from campaign.slurm.client import Row, SlurmError
+from campaign.state.index import Index
+from campaign.state.records import Job, State, Worker
 
 SCANCEL = "cancelled with scancel"
 LOG_MARKS = {
@@ -191,7 +191,7 @@ def _close_attempts(index: Index) -> None:
         worker = index.workers.get(attempt.worker)
         if not worker or worker.ended is None:
             continue
-        from campaign import verdict
+        from campaign.state import verdict
 
         index.read_journal(f"{worker.id}.jsonl")
         run = index.runs[attempt.run]

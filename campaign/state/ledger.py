@@ -20,10 +20,10 @@ import sqlalchemy as sql
 from sqlalchemy.pool import StaticPool
 
 from campaign.files import replacing
-from campaign.folder import Folder
-from campaign.index import Facts, Index, attempt_from
-from campaign.records import Attempt, Group, Job, Pool, Recipe, RunRecord, State, Worker, plain
-from campaign.settle import View, settle
+from campaign.scheduling.reconcile import View, settle
+from campaign.state.folder import Folder
+from campaign.state.index import Facts, Index, attempt_from
+from campaign.state.records import Attempt, Group, Job, Pool, Recipe, RunRecord, State, Worker, plain
 
 SCHEMA_VERSION = 1
 BATCH = 2_000  # rows written at once, to bound the memory

@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from campaign.errors import InputError
-from campaign.folder import Folder
+from campaign.state.folder import Folder
 
 MOST_BYTES = 50 << 20
 MOST_FILES = 5_000

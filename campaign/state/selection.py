@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from campaign import placeholders
 from campaign.errors import InputError, suggest
-from campaign.index import Index
-from campaign.records import Group, RunRecord
+from campaign.manifest import marks
+from campaign.state.index import Index
+from campaign.state.records import Group, RunRecord
 
 
 def _value(run: RunRecord, key: str) -> Any:
@@ -24,7 +24,7 @@ def _matches(value: Any, text: str) -> bool:
             return float(first) <= value <= float(last if dots else first)
         except ValueError:
             return False
-    return placeholders.text(value) == text
+    return marks.text(value) == text
 
 
 def select(runs: list[RunRecord], terms: Sequence[str]) -> list[RunRecord]:
@@ -40,7 +40,7 @@ def select(runs: list[RunRecord], terms: Sequence[str]) -> list[RunRecord]:
         wanted = {text, *text.split(",")}
         runs = [run for run in having if any(_matches(_value(run, key), each) for each in wanted)]
         if not runs:
-            values = dict.fromkeys(placeholders.text(_value(run, key)) for run in having)
+            values = dict.fromkeys(marks.text(_value(run, key)) for run in having)
             raise InputError(f"No run matches {' '.join(terms)}. {suggest(text, list(values)[:1000])}")
     return runs
 
@@ -71,9 +71,7 @@ def printable(text: str) -> str:
 def cell_name(run: RunRecord, group: Group | None) -> str:
     """A run's grid values. Words speak for themselves, and numbers need their axis."""
     values = [(axis, run.params.get(axis)) for axis in (group.grid if group else ())]
-    words = [
-        value if isinstance(value, str) else f"{axis}={placeholders.text(value)}" for axis, value in values
-    ]
+    words = [value if isinstance(value, str) else f"{axis}={marks.text(value)}" for axis, value in values]
     return printable(" ".join(words))
 
 

@@ -22,7 +22,7 @@ from pathlib import Path
 import psutil
 
 from campaign.run import append
-from campaign.settle import process_mark
+from campaign.scheduling.reconcile import process_mark
 
 SET_PARENT_DEATH_SIGNAL, SET_CHILD_SUBREAPER = 1, 36
 _LIBC = ctypes.CDLL(None)

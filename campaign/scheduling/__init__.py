@@ -1,0 +1,1 @@
+"""Deciding what should run, and keeping workers in the queue for it."""
