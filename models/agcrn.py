@@ -1,7 +1,7 @@
 """AGCRN (Bai et al., NeurIPS 2020): a recurrent network on a learned graph, with weights for each station.
 
 Shapes: B samples, T hours in, H hours out, N stations, F features, Q outputs, U width, K supports.
-Signals are [N, channels, B], so that a graph filter is two products with no copy between them.
+Signals are [B, N, channels]. gru.py has the equations of a step.
 """
 
 from __future__ import annotations
@@ -9,10 +9,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
-
-def spread(supports: Tensor, signal: Tensor) -> Tensor:
-    """[S_0 v ; ... ; S_(K-1) v]: [N, I, B] to [N, K·I, B], with supports as [N·K, N]."""
-    return (supports @ signal.flatten(1)).view(len(signal), -1, signal.shape[-1])
+from campaign_models.gru import Cell, Recurrence, Weights, spread
 
 
 class Filter(nn.Module):
@@ -24,45 +21,26 @@ class Filter(nn.Module):
         self.weight = nn.Parameter(torch.empty(embedding, supports, inputs + width, outputs))
         self.bias = nn.Parameter(torch.empty(embedding, outputs))
 
-    def forward(self, node: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        """The part due to the spread inputs [N, outputs, T·B], and the state's weights [N, outputs, K·U]."""
-        on_input, on_state = (
-            torch.tensordot(node, pool.flatten(1, 2), dims=1).mT
-            for pool in torch.split(self.weight, self.parts, 2)
-        )
-        return torch.baddbmm((node @ self.bias)[..., None], on_input, inputs), on_state
-
-
-class Cell(nn.Module):
-    """One step of a gated recurrent unit, given the part of each filter that is due to the input."""
-
-    repeated = True  # compile this, not the unrolled loop
-
-    def forward(
-        self, state: Tensor, supports: Tensor, gate: Tensor, gate_w: Tensor, cand: Tensor, cand_w: Tensor
-    ) -> Tensor:
-        reset, update = torch.baddbmm(gate, gate_w, spread(supports, state)).sigmoid().chunk(2, dim=1)
-        candidate = torch.baddbmm(cand, cand_w, spread(supports, reset * state)).tanh()
-        return torch.lerp(candidate, state, update)
+    def pools(self) -> list[Tensor]:
+        """The bias, and the weights on the input and on the state: each [embedding, rows, outputs]."""
+        return [self.bias[:, None], *(part.flatten(1, 2) for part in torch.split(self.weight, self.parts, 2))]
 
 
 class Layer(nn.Module):
+    """A gated recurrent unit in which every station has weights of its own."""
+
     def __init__(self, embedding: int, supports: int, inputs: int, width: int) -> None:
         super().__init__()
         self.gate = Filter(embedding, supports, inputs, width, 2 * width)
         self.cand = Filter(embedding, supports, inputs, width, width)
         self.cell = Cell()
 
-    def forward(self, node: Tensor, supports: Tensor, sequence: Tensor) -> list[Tensor]:
-        """[N, I, T, B] to the T states, each [N, U, B]."""
-        inputs = spread(supports, sequence.flatten(2))
-        (gate, gate_w), (cand, cand_w) = self.gate(node, inputs), self.cand(node, inputs)
-        gates, cands = (part.unflatten(2, sequence.shape[2:]).unbind(2) for part in (gate, cand))
-        # The state starts at zero, so the first step needs no product.
-        states = [(1 - gates[0].chunk(2, dim=1)[1].sigmoid()) * cands[0].tanh()]
-        for gate, cand in zip(gates[1:], cands[1:], strict=True):
-            states.append(self.cell(states[-1], supports, gate, gate_w, cand, cand_w))
-        return states
+    def forward(self, node: Tensor, supports: Tensor, state: Tensor, steps: int) -> Recurrence:
+        """The layer, ready to take that many steps from `state`."""
+        bias, on_input, on_state = zip(self.gate.pools(), self.cand.pools(), strict=True)
+        pools = torch.cat(bias, dim=-1), torch.cat(on_input, dim=-1), *on_state
+        weights = Weights(supports, *(torch.tensordot(node, pool, dims=1) for pool in pools))
+        return Recurrence(self.cell, weights, state, steps)
 
 
 class AGCRN(nn.Module):
@@ -107,10 +85,13 @@ class AGCRN(nn.Module):
         return torch.stack(terms)
 
     def forward(self, x: Tensor) -> Tensor:
+        batch, history, stations, _ = x.shape
         supports = self.supports().transpose(0, 1).flatten(0, 1)
-        first, *others = self.layers
-        states = first(self.node, supports, x.permute(2, 3, 1, 0))
-        for layer in others:
-            states = layer(self.node, supports, torch.stack(states, dim=2))
-        y: Tensor = self.head(states[-1].permute(2, 0, 1))
+        signals = spread(supports, x.transpose(0, 1).flatten(0, 1)).view(history, batch, stations, -1)
+        zero = signals.new_zeros(batch, stations, self.head.in_features)
+        layers = [layer(self.node, supports, zero, history) for layer in self.layers]
+        for signal in signals:
+            for layer in layers:
+                signal = layer(signal)
+        y: Tensor = self.head(layers[-1].state)
         return y.view(*y.shape[:2], self.horizon, -1).transpose(1, 2)

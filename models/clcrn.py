@@ -1,14 +1,14 @@
 """CLCRN (Lin et al., AAAI 2022): a recurrent encoder and decoder on a kernel learned from local geometry.
 
 Shapes: B samples, T hours in, H hours out, N stations, F features, Q outputs, U width, V kernel powers.
-Signals are [B, N, channels], so that the graph filter Φ is one product and needs no copy after it.
+Signals are [B, N, channels]. gru.py has the equations of a step.
 """
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from campaign_models.graphs import Array, Geometry, LocalMap, local_geometry
+from campaign_models.gru import Cell, Recurrence, Weights, spread
 
 
 class EdgeNorm(nn.Module):
@@ -87,53 +88,26 @@ class Kernel(nn.Module):
             return weight * (-rate * self.decay).exp() * self.gain
 
 
-def spread(powers: Tensor, signal: Tensor) -> Tensor:
-    """Φ(v) = [M v ; M^∘2 v ; ...]: [B, N, I] to [B·N, V·I], with the powers as [B, N·V, N]."""
-    return torch.bmm(powers, signal).view(len(signal) * signal.shape[1], -1)
-
-
-class Weights(NamedTuple):
-    """A cell's weights, cut by what they read. Each matrix is [V·channels, outputs]."""
-
-    bias: Tensor  # of gate and candidate together
-    on_input: Tensor  # likewise
-    gate_on_state: Tensor
-    cand_on_state: Tensor
-
-
-class Cell(nn.Module):
-    """One step of a gated recurrent unit whose maps read Φ([input ; state])."""
-
-    repeated = True  # compile this, not the unrolled loop
+class Layer(nn.Module):
+    """A gated recurrent unit whose maps read Φ([input ; state]), where Φ(v) = [M v ; M^∘2 v ; ...]."""
 
     def __init__(self, inputs: int, width: int, powers: int) -> None:
         super().__init__()
         self.inputs, self.width = inputs, width
         self.gate = nn.Linear(powers * (inputs + width), 2 * width)
         self.cand = nn.Linear(powers * (inputs + width), width)
+        self.cell = Cell()
 
-    def weights(self) -> Weights:
-        joined = torch.cat([self.gate.weight, self.cand.weight]).T.view(
-            -1, self.inputs + self.width, 3 * self.width
-        )
+    def forward(self, powers: Tensor, state: Tensor, steps: int) -> Recurrence:
+        """The layer, ready to take that many steps from `state`."""
+        joined = torch.cat([self.gate.weight, self.cand.weight]).T
+        joined = joined.view(-1, self.inputs + self.width, 3 * self.width)
         on_input, on_state = (
-            part.flatten(0, 1) for part in torch.split(joined, [self.inputs, self.width], dim=1)
+            part.flatten(0, 1)[None] for part in torch.split(joined, [self.inputs, self.width], dim=1)
         )
-        gate, cand = torch.split(on_state, [2 * self.width, self.width], dim=1)
-        bias = torch.cat([self.gate.bias, self.cand.bias])
-        return Weights(bias, on_input.contiguous(), gate.contiguous(), cand.contiguous())
-
-    def forward(
-        self, weights: Weights, powers: Tensor, spread_input: Tensor, state: Tensor, spread_state: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """The new state [B·N, U] and its Φ, which serves both the layer above and this layer's next gate."""
-        shape = (len(powers), -1, self.width)
-        drive = torch.addmm(weights.bias, spread_input, weights.on_input)
-        gate, cand = torch.split(drive, [2 * self.width, self.width], dim=1)
-        reset, update = torch.addmm(gate, spread_state, weights.gate_on_state).sigmoid().chunk(2, dim=1)
-        kept = spread(powers, (reset * state).view(shape))
-        state = torch.lerp(torch.addmm(cand, kept, weights.cand_on_state).tanh(), state, update)
-        return state, spread(powers, state.view(shape))
+        bias = torch.cat([self.gate.bias, self.cand.bias])[None, None]
+        weights = Weights(powers, bias, on_input, *torch.split(on_state, 2 * self.width, dim=-1))
+        return Recurrence(self.cell, weights, state, steps)
 
 
 class CLCRN(nn.Module):
@@ -175,8 +149,8 @@ class CLCRN(nn.Module):
         self.register_buffer("node", torch.randn(len(geometry.neighbours), embedding))  # never trained
         self.lift = nn.Linear(features, embedding)
         self.mix = nn.Linear(2 * embedding + features, width)
-        self.encoder = nn.ModuleList(Cell(width, width, powers) for _ in range(layers))
-        self.decoder = nn.ModuleList(Cell(width if n else outputs, width, powers) for n in range(layers))
+        self.encoder = nn.ModuleList(Layer(width, width, powers) for _ in range(layers))
+        self.decoder = nn.ModuleList(Layer(width if n else outputs, width, powers) for n in range(layers))
         self.head = nn.Linear(width, outputs)
 
     @torch.no_grad()
@@ -196,26 +170,26 @@ class CLCRN(nn.Module):
         # The authors rebuild the kernel in every filter, and move the stored statistics each time.
         rebuilds = 2 * len(self.encoder) * (history + self.horizon) if self.training else 0
         kernel = self.kernel(stored=not (self.training or self.batch_statistics), updates=rebuilds)
-        powers = torch.stack([kernel**p for p in range(1, self.powers + 1)], dim=1)
-        powers = powers.flatten(0, 1).expand(batch, -1, -1)
+        powers = torch.stack([kernel**p for p in range(1, self.powers + 1)], dim=1).flatten(0, 1)
 
-        signals = [spread(powers, hour) for hour in self.embed(x).unbind(1)]
-        zero = torch.zeros_like(signals[0])
-        states = [(zero[:, : self.head.in_features], zero)] * len(self.encoder)
-
-        def advance(cells: list[tuple[Cell, Weights]], signal: Tensor) -> None:
-            for number, (cell, weights) in enumerate(cells):
-                states[number] = cell(weights, powers, signal, *states[number])
-                signal = states[number][1]
-
-        encoder, decoder = (
-            [(cell, cell.weights()) for cell in stack if isinstance(cell, Cell)]
-            for stack in (self.encoder, self.decoder)
-        )
+        hours = self.embed(x.transpose(0, 1)).flatten(0, 1)
+        signals = spread(powers, hours).view(history, batch, stations, -1)
+        zero = signals.new_zeros(batch, stations, self.head.in_features)
+        encoder = [layer(powers, zero, history) for layer in self.encoder]
         for signal in signals:
-            advance(encoder, signal)
-        y = [zero.new_zeros(batch, stations, self.head.out_features)]
+            for layer in encoder:
+                signal = layer(signal)
+
+        starts = [layer.state for layer in encoder]
+        decoder = [layer(powers, h, self.horizon) for layer, h in zip(self.decoder, starts, strict=True)]
+        # Each hour's input is the last hour's output. Φ is linear, so Φ(head(h)) follows from Φ(h).
+        spread_bias = spread(powers, self.head.bias.expand(batch, stations, -1)).view(-1, len(self.head.bias))
+        signal, states = torch.zeros_like(spread_bias), []
         for _ in range(self.horizon):
-            advance(decoder, spread(powers, y[-1]))
-            y.append(self.head(states[-1][0]).view(batch, stations, -1))
-        return torch.stack(y[1:], dim=1)
+            signal = signal.view(batch, stations, -1)
+            for layer in decoder:
+                signal = layer(signal)
+            signal = torch.addmm(spread_bias, signal.view(len(spread_bias), -1), self.head.weight.T)
+            states.append(decoder[-1].state)
+        y: Tensor = self.head(torch.stack(states, dim=1))
+        return y

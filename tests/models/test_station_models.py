@@ -67,8 +67,7 @@ def test_any_network_size_trains(name, stations, history, batch):
     model = small(name, stations, history, outputs=4)
     y = model(torch.randn(batch, history, stations, 3))
     assert y.shape == (batch, 2, stations, 4)
-    y.square().sum().backward()
-    assert all(weight.grad is None or weight.grad.isfinite().all() for weight in model.parameters())
+    assert all(g.isfinite().all() for g in torch.autograd.grad(y.square().sum(), list(model.parameters())))
 
 
 @pytest.mark.parametrize(
