@@ -14,18 +14,19 @@ Forecaster = Callable[[Array], Array]
 
 RIDGE = 1e-3
 FOREST_ROWS = 100_000
-TREES_AT_ONCE = 10  # between looks at whether to stop
+TREES_AT_ONCE = 10  # grown between two checks for a request to stop
 
 
-def persistence(graph: Graph, window_mean: bool) -> Forecaster:
-    """The last value, or the window's mean, at every horizon. No uplift."""
+def persistence(graph: Graph, kind: str) -> Forecaster:
+    """The `last_value` or the `window_mean` at every horizon, and an uplift of 0."""
     count, window = len(graph.layout.variables), graph.layout.window
 
     def forecast(slices: Array) -> Array:
         physical = np.zeros(slices["targets"].shape, np.float32)
         for features, values in zip(slices["features"], physical, strict=True):
             history = graph.statistics.features.undo(features)[:, : count * window].reshape(-1, count, window)
-            values[..., :count] = (history.mean(axis=-1) if window_mean else history[..., -1])[:, None]
+            held = history.mean(axis=-1) if kind == "window_mean" else history[..., -1]
+            values[..., :count] = held[:, None]
         return graph.statistics.targets.apply(physical)
 
     return forecast

@@ -19,7 +19,7 @@ def _baseline(
     graph: Graph, params: ForecastParams, seed: int, check: Callable[[], None]
 ) -> baselines.Forecaster:
     if params.model in PERSISTENCE:
-        return baselines.persistence(graph, window_mean=params.model == "window_mean")
+        return baselines.persistence(graph, params.model)
     return (
         baselines.linear(graph) if params.model == "linear" else baselines.forest(graph, params, seed, check)
     )

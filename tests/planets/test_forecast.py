@@ -1,4 +1,4 @@
-"""The task from its parameters to its sections of the report."""
+"""The task, from its parameters to its scores."""
 
 import importlib.util
 import itertools
@@ -8,9 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-import made_up_results
 import numpy as np
-import pandas as pd
 import pytest
 import torch
 import yaml
@@ -18,11 +16,9 @@ from pydantic import ValidationError
 from synthetic_planet import SMALL, atmosphere, graph_of, network_on, saved
 
 from campaign import Diverged, Run
-from campaign.report.build import write
-from campaign.state.records import Group
 from campaign_jobs.planets import summary
 from campaign_jobs.planets.forecast import forecast
-from campaign_jobs.planets.report import sections
+from campaign_jobs.planets.scores import Forecasts, score
 from campaign_jobs.planets.task import ForecastParams
 from campaign_jobs.training.trainer import finish
 
@@ -48,26 +44,19 @@ def execute(data, folder, seed=1, should_stop=lambda: False, **settings):
 
 
 @pytest.fixture(scope="module")
-def results(data, tmp_path_factory):
-    results = made_up_results.empty(tmp_path_factory.mktemp("campaign"))
-    group = Group("forecast", "planets.forecast", {"model": MODELS}, "primary_r2", "max", "model")
-    made_up_results.add(results, group, [1, 2], lambda seed, model: {})
-    results.runs = [run for run in results.runs if run.seed == 1 or run.params["model"] == "magma"]
-    for run in results.runs:
-        run.attempts[0].metrics = execute(data, results.dir(run), run.seed, **run.params, **YEARS)
-        run.params = resolved(data, **run.params, **YEARS)
-    return results
+def runs(data, tmp_path_factory):
+    """Each model's folder and metrics."""
+    folders = {model: tmp_path_factory.mktemp(model) for model in MODELS}
+    return {model: (folder, execute(data, folder, model=model, **YEARS)) for model, folder in folders.items()}
 
 
-def test_every_model_is_scored_on_every_year(results):
-    found = {run.params["model"]: run.metrics for run in results.runs}
+def test_every_model_is_scored_on_every_year(runs):
+    found = {model: metrics for model, (_, metrics) in runs.items()}
     assert all(np.isfinite(list(metrics.values())).all() for metrics in found.values())
     assert found["linear"]["primary_r2"] > 0.9 > found["last_value"]["primary_r2"]
-    scores = summary.read(results.dir(results.runs[0]))["scores"]
+    scores = summary.read(runs["magma"][0])["scores"]
     assert list(scores) == ["MY29", "MY30"]
-    assert results.runs[0].metrics["primary_r2_h3"] == pytest.approx(
-        np.mean([s["r2"][1][2] for s in scores.values()])
-    )
+    assert found["magma"]["primary_r2_h3"] == pytest.approx(np.mean([s["r2"][1][2] for s in scores.values()]))
     without = scores["MY29"]["without"]
     assert without["nothing"] == {
         "overall": scores["MY29"]["overall"]["r2"],
@@ -76,31 +65,45 @@ def test_every_model_is_scored_on_every_year(results):
     assert len({part["overall"] for part in without.values()}) == 8
 
 
-def test_the_report_holds_the_scores(results):
-    page = write(results, hooks={"planets": sections})
-    assert not page.problems
-    folder = results.folder.report
-    errors = pd.read_csv(folder / "tables/forecast-errors.csv").set_index(
-        ["period", "horizon", "variable", "model"]
-    )
-    assert len(errors) == 2 * 3 * 7 * 8
-    ps = DATA.ps[60:120].coarsen(lat=2, lon=2).mean().values
-    by_hand = np.abs(ps[1:-2:2] - (ps[2::2] + ps[3::2]) / 2).mean()
-    assert errors.loc[("MY29", "H1", "ps", "last_value"), "MAE physical"] == pytest.approx(by_hand, rel=1e-4)
-    sensitivity = pd.read_csv(folder / "tables/forecast-sensitivity.csv")
-    assert (sensitivity["seeds"].tolist(), sensitivity["change in overall R² mean"][0]) == ([2] * 8, 0)
-    assert (folder / "figures/forecast-patch-map.svg").exists()
-    linear, text = results.runs[1], (folder / "report.md").read_text(encoding="utf-8")
-    assert f"at H6 (the best, linear, has {linear.metrics['primary_r2_h6']:.4f};" in text
-    assert f"**{summary.read(results.dir(linear))['scores']['MY30']['overall']['mae']:.3f}**" in text
+def test_every_run_keeps_the_errors_of_each_slice_and_of_persistence(runs):
+    scores = {model: summary.read(folder)["scores"]["MY29"] for model, (folder, _) in runs.items()}
+    dust = DATA.dustcol[60:120].coarsen(lat=2, lon=2).mean().values
+    by_hand = ((dust[1:-2:2] - (dust[2::2] + dust[3::2]) / 2) ** 2).mean(axis=(1, 2))
+    std = summary.read(runs["magma"][0])["statistics"]["targets"]["std"][2]
+    np.testing.assert_allclose(scores["last_value"]["by_slice"][0], [*by_hand / std**2, np.nan], rtol=1e-3)
+    for one in scores.values():
+        np.testing.assert_allclose(np.nanmean(one["by_slice"], 1) ** 0.5, np.array(one["rmse"])[:, 2], 1e-5)
+        for name in ("last_value", "window_mean"):
+            own = {"r2": [row[2] for row in scores[name]["r2"]], "by_slice": scores[name]["by_slice"]}
+            for key, values in own.items():
+                np.testing.assert_allclose(one["persistence"][name][key], values, rtol=1e-5)
 
 
-def test_a_stopped_run_resumes_to_the_same_result(data, tmp_path, results):
+@pytest.mark.parametrize("model", ["magma", "linear", "gru"])
+def test_no_forecast_of_dust_is_negative(tmp_path, model):
+    storms = DATA.assign(dustcol=(DATA.dustcol - 0.35).clip(min=0))
+    execute(saved(storms, tmp_path / "data"), tmp_path / "run", model=model)
+    examples = summary.read(tmp_path / "run")["scores"]["test"]["patches"]["examples"]
+    assert 0 <= min(min(example["forecast"]) for example in examples.values()) < 1e-7
+
+
+def test_negative_dust_is_scored_as_none_and_other_outputs_keep_their_sign(tmp_path):
+    graph = graph_of(DATA.assign(dustcol=(DATA.dustcol - 0.35).clip(min=0)), tmp_path)
+    period, scale = graph.periods[1], graph.statistics.targets
+    observed = scale.undo(graph.slices(period)["targets"])
+    values = scale.apply(np.full(observed.shape, -5, np.float32))
+    found = score(graph, period, Forecasts(values, without={"edges": values}), "dustcol")
+    expected = np.nanmean(np.abs(observed - [-5, -5, 0, -5, -5, -5, -5]), axis=(0, 1))
+    np.testing.assert_allclose(np.multiply(found["mae"], scale.std), expected, rtol=1e-4)
+    assert found["without"]["edges"]["primary"] == pytest.approx(found["r2"][1][2])
+
+
+def test_a_stopped_run_resumes_to_the_same_result(data, tmp_path, runs):
     for limit in (3, 4):  # in training, then in testing
         checks = itertools.count()
         assert execute(data, tmp_path, should_stop=lambda: next(checks) >= limit, **YEARS) == {}  # noqa: B023
     assert (tmp_path / "best.pt").exists()
-    assert execute(data, tmp_path, **YEARS) == results.runs[0].metrics
+    assert execute(data, tmp_path, **YEARS) == runs["magma"][1]
 
 
 def test_training_lowers_the_loss_and_a_wild_rate_diverges(data, tmp_path):

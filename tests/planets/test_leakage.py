@@ -8,7 +8,7 @@ import torch
 from synthetic_planet import FIELDS, atmosphere, graph_of, network_on
 from torch import nn
 
-from campaign_jobs.planets import build, report
+from campaign_jobs.planets import build
 from campaign_jobs.planets.periods import Period
 from campaign_jobs.training.trainer import finish
 from campaign_models import magma_graph
@@ -141,11 +141,7 @@ def test_5_evaluation_does_not_depend_on_batch_boundaries(graph, monkeypatch, br
         assert small.loss(torch.tensor([36])).item() == pytest.approx(large.loss(torch.tensor([36])).item())
 
 
-def test_6_the_regime_label_is_an_input_and_its_scores_say_so(graph):
+def test_6_the_regime_label_is_an_input(graph):
     slices = graph.slices(graph.periods[1])
     assert 0 < slices["flag"].mean() < 1
     np.testing.assert_array_equal(slices["features"][..., 12 + 5] > 0, slices["flag"])
-    scores = {"test": {"regime": dict.fromkeys(report.REGIME, 1.0)}}
-    (section,) = report._regime([report.Scored("magma", 1, {}, {}, {"scores": scores})])
-    assert "one of its inputs" in section.blocks[0].text
-    assert "no evidence" in section.blocks[0].text

@@ -56,10 +56,10 @@ def test_first_node(graph):
     assert (graph.lat[0], graph.lon[0]) == pytest.approx((82.5, -175), abs=1e-3)
 
 
-@pytest.mark.parametrize(("window_mean", "expected"), [(False, LAST_VALUE), (True, WINDOW_MEAN)])
-def test_persistence(graph, window_mean, expected):
+@pytest.mark.parametrize(("kind", "expected"), [("last_value", LAST_VALUE), ("window_mean", WINDOW_MEAN)])
+def test_persistence(graph, kind, expected):
     period = graph.periods[0]
-    forecasts = Forecasts(persistence(graph, window_mean)(graph.slices(period)))
+    forecasts = Forecasts(persistence(graph, kind)(graph.slices(period)))
     found = np.array(score(graph, period, forecasts, "dustcol")["r2"])[:, :6]
     np.testing.assert_allclose(found, expected, atol=0.0006)
 
