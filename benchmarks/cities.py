@@ -70,7 +70,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     rounds = parser.parse_args().rounds
     torch.set_num_threads(1)
-    print("model       parameters  epoch (s)  ÷ lstm   plain ÷ ours: epoch  passes   largest difference")
+    print("model       parameters  epoch (s)  ÷ lstm  plain (s)  plain ÷ ours: epoch  passes   difference")
     unit = 0.0
     for name in RECURRENT + SPLINED:
         model = build(name)
@@ -82,7 +82,8 @@ def main() -> None:
         if others:
             with torch.no_grad():
                 difference = (ways[0](X[VAL]) - ways[1](X[VAL])).abs().max()
-            line += f" {others[0] / ours:21.1f} {others[2] / others[1]:7.1f} {difference:20.1e}"
+            line += f" {others[0]:10.3f} {others[0] / ours:20.1f} {others[2] / others[1]:7.1f}"
+            line += f" {difference:12.1e}"
         print(line, flush=True)
 
 

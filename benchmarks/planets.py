@@ -131,7 +131,8 @@ def step(options):
     fast = statistics.median(seconds.pop("fast")[1:])
     for name, times in seconds.items():
         print(
-            f"{statistics.median(times[1:]) / fast:.2f}× faster than {name} ({fast:.2f} s a step); "
+            f"{statistics.median(times[1:]) / fast:.2f}× faster than {name} "
+            f"({fast:.2f} s and {statistics.median(times[1:]):.2f} s a step); "
             f"forecasts differ by at most {(first[name] - first['fast']).abs().max():.1e}"
         )
 

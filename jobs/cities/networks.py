@@ -49,7 +49,7 @@ def fit_network(
         inputs = samples.windows(days)
         sizes = (inputs.shape[2], params.window, params.hidden, params.units)
         model = trainer.build(lambda: build(params.model, *sizes))
-    else:  # the leak: the other columns of the very day
+    else:  # not a forecast: the inputs are the other columns of the target's own day
         inputs = np.delete(samples.scaled[days], column, axis=1)[:, None]
         model = trainer.build(lambda: build("kan-lag1", inputs.shape[2]))
     x, y = (

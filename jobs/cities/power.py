@@ -20,12 +20,14 @@ DATES = (
     {"year": "YEAR", "day_of_year": "DOY"},  # as POWER's agroclimatology community writes them
     {"time": "DATE"},
 )
-FILL = ("-999", "-99")  # the second in older downloads
+FILL = ("-999", "-99")  # POWER's codes for a missing value; older downloads use -99
 OLDER_NAMES = {"PRECTOT": "PRECTOTCORR"}
 
 
 @dataclass(frozen=True)
 class Daily:
+    """One city's daily record."""
+
     file: Path
     columns: tuple[str, ...]
     days: NDArray[np.datetime64]  # every day from the first to the last
@@ -66,7 +68,7 @@ def read_power(path: Path, columns: Sequence[str]) -> Daily:
         raise InputError(f"{path} has a header but no days.")
     days = read_times(table)[0] // DAY
     read = np.stack([table[name].numbers(missing=FILL) for name in columns], axis=1)
-    read[read < -999] = np.nan  # other programs' codes; no parameter goes so low
+    read[read < -999] = np.nan  # other codes for a missing value, such as -9999
 
     _, first, which = np.unique(days, return_index=True, return_inverse=True)
     earlier = first[which]

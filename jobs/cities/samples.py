@@ -17,6 +17,8 @@ Days = NDArray[np.int64]  # target days, as rows of the record
 
 @dataclass(frozen=True)
 class Samples:
+    """A record's scaler, and the days that each part of the split forecasts."""
+
     daily: Daily
     window: int
     low: Floats  # each column's minimum in the training rows

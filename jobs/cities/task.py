@@ -1,4 +1,4 @@
-"""The city study's tasks and their parameters. Loads neither torch nor NumPy."""
+"""The city study's tasks and their parameters. `submit` imports this, so it loads neither torch nor NumPy."""
 
 from __future__ import annotations
 
@@ -41,6 +41,8 @@ def city_file(data: Path, city: str) -> Path:
 
 
 class CityParams(TrainingParams):
+    """What the two tasks share. docs/cities.md describes each parameter."""
+
     data: DataPath  # a folder; it resolves to the city's file, so that adding a city repeats no run
     city: str
     target: Literal["temperature", "pressure", "precipitation"] = "temperature"
@@ -74,6 +76,8 @@ class CityParams(TrainingParams):
 
 
 class ForecastParams(CityParams):
+    """A forecast of the next day from the days before it."""
+
     model: Literal[
         "persistence", "ridge", "lstm", "gru", "bilstm", "bigru", "ensemble",
         "kan", "kan-lag1", "tkan", "tkan-silu", "tkan-gelu", "tkan-mish",
@@ -83,6 +87,8 @@ class ForecastParams(CityParams):
 
 
 class SameDayParams(CityParams):
+    """The paper's KAN, which reads the other variables of the day that it estimates."""
+
     model: Literal["kan-same-day"] = "kan-same-day"
 
 

@@ -13,7 +13,7 @@ from campaign_jobs.cities.task import SAME_DAY, TARGETS, CityParams, ForecastPar
 
 Steps = Generator[None, None, dict[str, float]]
 
-# Where seasons are strong, persistence itself passes this R². So a leak must also halve its error.
+# A temperature forecast above both is flagged. Where seasons are strong, persistence alone reaches this R².
 LEAK_R2, LEAK_SKILL = 0.92, 0.5
 
 

@@ -23,12 +23,14 @@ except ImportError as error:  # `submit` checks too, but a container may hold ot
 
 Array = NDArray[Any]
 
-# Of a step. Times are often float32, and months differ in length.
+# The share by which a time step may differ from the usual one: times are often float32, and months vary.
 TOLERANCE = 0.25
 
 
 @dataclass
 class File:
+    """One NetCDF file's coordinates, without its fields."""
+
     path: Path
     time: Array
     units: tuple[str, str]  # of time, with its calendar
@@ -39,10 +41,12 @@ class File:
 
 @dataclass
 class Archive:
+    """The files in time order. A step is an index into their joined times."""
+
     files: list[File]
     starts: Array  # each file's first step, then the total
     time: Array
-    step: float
+    step: float  # the usual time between two steps
 
     def series(self, name: str) -> Array:
         return np.concatenate([file.series[name] for file in self.files])
@@ -55,7 +59,7 @@ class Archive:
 
 @contextlib.contextmanager
 def opened(path: Path) -> Iterator[xr.Dataset]:
-    """Open a file lazily. Damage, whenever it shows, becomes an InputError."""
+    """Open a file lazily. Damage is an InputError, also if it is only met while reading."""
     # The netCDF library reads the missing end of a classic file as zeros. SciPy's reader notices.
     kind = signature(path)
     engine = "scipy" if kind in (b"CDF\x01", b"CDF\x02") else "netcdf4"
@@ -65,7 +69,7 @@ def opened(path: Path) -> Iterator[xr.Dataset]:
     except (OSError, ValueError, TypeError, IndexError, KeyError) as error:
         raise InputError(f"{damaged} ({error})") from error
     with data:
-        if kind == b"CDF\x05":  # which SciPy cannot read
+        if kind == b"CDF\x05":  # SciPy cannot read CDF-5, so compare the file's size with its content's
             stored = sum(v.size * np.dtype(v.encoding["dtype"]).itemsize for v in data.variables.values())
             if not 0 < stored < path.stat().st_size:
                 raise InputError(damaged)
@@ -132,7 +136,7 @@ def _scan_file(path: Path, layout: Layout) -> File:
 
 
 def _share_time_units(files: list[File]) -> None:
-    """Files of dates often count from their own first day. Other clocks, such as sols, stay as they are."""
+    """Count every file's dates from the first file's origin. Times that are not dates, such as sols, stay."""
     for file in files[1:]:
         if file.units != files[0].units:
             with contextlib.suppress(ValueError):

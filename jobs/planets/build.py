@@ -27,7 +27,7 @@ from campaign_jobs.planets.patches import Patches, overlap
 from campaign_jobs.planets.periods import Period, split
 from campaign_jobs.planets.scaling import Moments
 
-BLOCK_NODES = 5_000
+BLOCK_NODES = 5_000  # held in memory at once
 
 
 class Stopped(Exception):
@@ -60,6 +60,7 @@ class Spool:
         return (self._read(*ends) for ends in self._ranges(stop))
 
     def with_targets(self, stop: int) -> Iterator[tuple[Array, Array]]:
+        """The same blocks, each with its targets."""
         layout = self.patches.layout
         room = self.period.reach() - np.arange(self.period.slices)
         for start, end in self._ranges(stop):
@@ -112,7 +113,7 @@ def _scaled(records: Array, future: Array, patches: Patches, fitted: Statistics)
 
 
 def _write(spool: Spool, graph: Graph) -> None:
-    # Appended, not mapped: mapped pages would count towards the job's memory.
+    # Append to the file, since the pages of a memory map would count towards the job's memory limit.
     with spool.file, replacing(graph.path(spool.period)) as path, path.open("wb") as file:
         for records, future in spool.with_targets(spool.period.slices):
             slices = _scaled(records, future, spool.patches, graph.statistics)
@@ -127,7 +128,7 @@ def build(
 ) -> Graph:
     """Write the graph into `folder`. `check` is called after each block of work."""
     folder.mkdir(parents=True, exist_ok=True)
-    # The products are small, and BLAS's idle threads would spin on the cores that ours need.
+    # The matrix products are small, and idle BLAS threads would take cores from reading and writing.
     with threadpool_limits(1, "blas"), contextlib.ExitStack() as files:
 
         def spooled(period: Period) -> Spool:

@@ -13,12 +13,12 @@ from campaign_jobs.planets.archive import Array
 from campaign_jobs.planets.layout import Layout
 from campaign_jobs.planets.patches import Patches
 
-SIMILAR = 5
+SIMILAR = 5  # similarity edges from each node
 
 
 @dataclass
 class Climate:
-    """What the features themselves take from the training slices."""
+    """The training statistics that the anomalies and the regime flag are computed from."""
 
     means: list[float]  # of each variable's last value
     threshold: float | None  # of the regime
@@ -113,7 +113,10 @@ def columns(records: Array, patches: Patches) -> Array:
 
 
 def targets(records: Array, room: Array, layout: Layout) -> Array:
-    """[T, N, H, O] for the first T = len(room) records; NaN for a horizon of room[t] or more."""
+    """[T, N, H, O] for the first T = len(room) records.
+
+    `room[t]` counts the slices from t to the end of its stretch or part. Targets beyond that are NaN.
+    """
     history = records["history"]
     means = history.reshape(-1, layout.window) @ np.full(layout.window, 1 / layout.window, np.float32)
     means = means.reshape(history.shape[:-1])

@@ -31,6 +31,8 @@ class Statistics:
 
 @dataclass
 class Graph:
+    """A data set as the models read it: periods of slices, each slice a grid of patches."""
+
     folder: Path
     layout: Layout
     lat: list[float]  # of the patches' centres

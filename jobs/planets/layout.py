@@ -1,4 +1,7 @@
-"""How a gridded atmosphere becomes a graph. The defaults describe OpenMARS. Loads on a login node."""
+"""How a gridded atmosphere becomes a graph. The defaults describe OpenMARS.
+
+`submit` imports this, so it loads neither torch nor NumPy.
+"""
 
 from __future__ import annotations
 
@@ -19,6 +22,7 @@ Fraction = Annotated[float, Field(gt=0, lt=1)]
 
 
 def signature(path: Path) -> bytes:
+    """The first bytes of a file, which name its format."""
     with path.open("rb") as file:
         return file.read(4)
 
@@ -55,7 +59,7 @@ class Layout(Params):
     window: Annotated[int, Field(ge=2)] = 8
     horizons: Annotated[list[PositiveInt], Field(min_length=1)] = [1, 3, 6]  # noqa: RUF012
 
-    # Roles. One that is not given goes to the variable with the OpenMARS name, if that is listed.
+    # Which variable plays which role. By default the one with the OpenMARS name does, if it is listed.
     dust: str | None = None
     temperature: str | None = None
     pressure: str | None = None

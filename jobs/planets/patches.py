@@ -16,8 +16,8 @@ from campaign_jobs.planets.layout import Layout
 if TYPE_CHECKING:
     import xarray as xr
 
-BLOCK_VALUES = 1 << 22  # of one variable, read at once
-SPAN_VALUES = 1 << 25  # of one variable, before the next is read: a whole OpenMARS file
+BLOCK_VALUES = 1 << 22  # values of one variable in one read
+SPAN_VALUES = 1 << 25  # values read from one variable before turning to the next: a whole OpenMARS file
 MOST_NODES = 5_000  # in a slice: the similarity search is quadratic in them
 UNWRITTEN = 1e30  # NetCDF fills what was never written with 1e37, which stays above this in any mean
 
@@ -50,7 +50,7 @@ def _ascending(values: Array, name: str) -> Array:
 
 
 def _level_mean(field: Array) -> Array:
-    """As a matrix product, which is faster than `mean`."""
+    """The mean over levels, as a matrix product, which is faster than `mean`."""
     steps, levels, *grid = field.shape
     mean: Array = np.full(levels, 1 / levels, np.float32) @ field.reshape(steps, levels, -1)
     return mean.reshape(steps, *grid)
@@ -99,6 +99,7 @@ class Patches:
         )
 
     def _round_the_planet(self, lon: Array, eastward: Array) -> Array:
+        """Check that the longitudes close a circle, and drop the last if it repeats the first."""
         span = float(np.ptp(lon))
         spacing = span / max(len(lon) - 1, 1)
         if abs(span - 360) < spacing / 4:  # some models store the seam twice
@@ -131,7 +132,10 @@ class Patches:
         return np.ascontiguousarray(field, np.float32)
 
     def _blocks(self, variable: xr.Variable, steps: range, values: int) -> Iterator[range]:
-        """Cut `steps` into runs of about `values` values, between chunks so that none is inflated twice."""
+        """Cut `steps` into ranges of about `values` values.
+
+        The cuts fall between the file's compressed chunks, so that none is decompressed twice.
+        """
         chunk = variable.encoding.get("preferred_chunks", {}).get(self.layout.time, 1)
         size = chunk * max(1, values * variable.sizes[self.layout.time] // (variable.size * chunk))
         for start in range(steps.start - steps.start % size, steps.stop, size):
@@ -172,7 +176,7 @@ class Patches:
                     largest = max(
                         (data.variables[name] for name in self.layout.variables), key=lambda v: v.size
                     )
-                    budget = SPAN_VALUES if self.layered else BLOCK_VALUES  # levels shrink most when reduced
+                    budget = SPAN_VALUES if self.layered else BLOCK_VALUES  # a span keeps only means
                     for span in self._blocks(largest, steps, budget):
                         ends = np.array(span[(first - offset - span.start - 1) % window :: window], dtype=int)
                         yield self._span(data, file, span, ends)

@@ -14,6 +14,8 @@ from campaign_jobs.planets.layout import Layout
 
 @dataclass
 class Period:
+    """A year, or a share of the record, as stretches of consecutive slices."""
+
     name: str
     starts: list[int]  # the first step of each stretch without a gap
     lengths: list[int]  # the slices in each stretch
@@ -28,9 +30,9 @@ class Period:
         return [range(*ends) for ends in itertools.pairwise([0, *itertools.accumulate(self.lengths)])]
 
     def reach(self) -> Array:
-        """For each slice, the first slice that none of its targets may lie in."""
+        """For each slice, the end of its stretch or of training. Its targets must lie before that."""
         reach = np.repeat(np.cumsum(self.lengths, dtype=int), self.lengths)
-        reach[: self.train] = np.minimum(reach[: self.train], self.train)  # purge the boundary
+        reach[: self.train] = np.minimum(reach[: self.train], self.train)  # no training target in validation
         return reach
 
 
@@ -71,6 +73,7 @@ def _by_fraction(archive: Archive, layout: Layout) -> dict[str, Array]:
 
 
 def _leading(slices: int, held_out: float) -> int:
+    """How many slices come before the last share `held_out`."""
     return int(slices * (1 - held_out) + 1e-9)
 
 

@@ -11,6 +11,8 @@ from campaign_jobs.planets.archive import Array
 
 @dataclass
 class Scale:
+    """The mean and standard deviation of each channel."""
+
     mean: list[float]
     std: list[float]
 
