@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
+from typing import get_args
 
 import numpy as np
 import torch
@@ -15,15 +17,14 @@ from campaign_jobs.planets.graph import Graph
 from campaign_jobs.planets.loss import total_loss
 from campaign_jobs.planets.periods import Period
 from campaign_jobs.planets.scores import Forecasts
-from campaign_jobs.planets.task import ForecastParams
+from campaign_jobs.planets.task import ForecastParams, Part
 from campaign_jobs.training.trainer import Fit, Trainer
 from campaign_models.magma import CONTEXT, Magma, Output, Persistence, Sizes, split_features
 from campaign_models.magma_graph import Edge, Lattice
 from campaign_models.recurrent import Recurrent
 from campaign_models.tcn import TCN
 
-NOISE = 0.002
-INPUTS = ("history", "static", "column")
+NOISE = 0.002  # the SD of what training adds to the scaled last values
 EDGES = {
     "edges": list(Edge),
     "temporal edges": [Edge.TEMPORAL, Edge.MULTI_STEP],
@@ -90,9 +91,11 @@ class Network:
         self.model = trainer.build(lambda: make_network(graph, params))
         self.weights = torch.tensor(list(params.weights.values()), device=trainer.device)
         self.context = CONTEXT if isinstance(self.model, Magma) else 0
-        # The parts that the sensitivity analysis removes, one at a time.
-        inputs = [name for name in INPUTS if name != "column" or graph.layout.column]
-        self.parts = [*inputs, *EDGES] if isinstance(self.model, Magma) else []
+        self.without: Part = "nothing"
+        # The parts that the sensitivity analysis takes out of the whole, trained MaGMA, one at a time.
+        self.parts: list[Part] = []
+        if isinstance(self.model, Magma) and self.without == "nothing":
+            self.parts = [part for part in get_args(Part)[1:] if part != "column" or graph.layout.column]
 
     def batches(self, period: Period, samples: Tensor, context: int) -> Iterator[Batch]:
         """The consecutive slices `samples`, cut at gaps, each piece with up to `context` slices before it."""
@@ -110,21 +113,39 @@ class Network:
                 seen = start - first
                 yield Batch(features, column, similar.long(), targets[seen:], flag[seen:], seen)
 
-    def lattice(self, similar: Tensor, without: str = "") -> Lattice:
+    def lattice(self, similar: Tensor, without: Part = "nothing") -> Lattice:
         return Lattice(len(self.graph.lat), self.graph.layout.wrap, similar, EDGES.get(without, ()))
 
-    def _forward(self, batch: Batch) -> Output:
-        if isinstance(self.model, Sequential):
-            return self.model.forward(batch.features)
-        if self.model.training:
-            history, _ = split_features(batch.features, self.model.sizes)
-            history[..., -1] += NOISE * torch.randn_like(history[..., -1])
-        output = self.model(batch.features, batch.column, self.lattice(batch.similar))
-        return Output._make(None if part is None else part[batch.context :] for part in output)
+    def _outputs(self, batch: Batch, removed: list[Part]) -> Iterator[Output]:
+        """The output for the slices after the context, with each of the parts `removed` in turn."""
+        model = self.model
+        if isinstance(model, Sequential):
+            yield model(batch.features)
+            return
+        # Encoding the columns is most of the work, so it is done once. Blank ones are all alike.
+        column = functools.cache(
+            lambda blank: model.encode_column(
+                torch.zeros_like(batch.column[:1, :, :, :1]) if blank else batch.column
+            )
+        )
+        for part in removed:
+            features = batch.features.clone()
+            history, static = split_features(features, model.sizes)
+            if model.training:
+                history[..., -1] += NOISE * torch.randn_like(history[..., -1])
+            if part == "history":
+                history.zero_()
+            if part == "static":
+                static.zero_()
+            output = model.relate(features, column(part == "column"), self.lattice(batch.similar, part))
+            yield Output._make(None if field is None else field[batch.context :] for field in output)
 
     def loss(self, samples: Tensor) -> Tensor:
-        """In training, of the subgraph that `samples` induce. Otherwise of all validation slices at once,
-        since the correlation and smoothness terms would depend on where batches end."""
+        """In training, the loss of the subgraph of the slices `samples`.
+
+        In validation, that of all validation slices at once, since the correlation and smoothness terms
+        would otherwise depend on where batches end.
+        """
         period = self.graph.periods[0]
         if self.model.training:
             groups, context, share = [samples], 0, self.params.storm_share
@@ -133,9 +154,10 @@ class Network:
                 torch.split(torch.arange(period.train, period.slices), self.trainer.eval_batch_size)
             )
             context, share = self.context, None
-        outputs, targets, flags = [], [], []
+        outputs: list[Output] = []
+        targets, flags = [], []
         for batch in (batch for group in groups for batch in self.batches(period, group, context)):
-            outputs.append(self._forward(batch))
+            outputs += self._outputs(batch, [self.without])
             targets.append(batch.targets)
             flags.append(batch.flag)
         return total_loss(_join(outputs), torch.cat(targets), torch.cat(flags), self.weights, share)
@@ -146,10 +168,8 @@ class Network:
 
     def fit(self) -> Generator[None, None, Fit]:
         period = self.graph.periods[0]
-        train, val = (
-            torch.arange(period.train),
-            torch.tensor([period.train]),
-        )  # one sample stands for them all
+        train = torch.arange(period.train)
+        val = torch.tensor([period.train])  # one sample, since `loss` takes all validation slices at once
         for batch in self.batches(period, train[: self.params.batch_size], 0):
             self.lattice(batch.similar).edges()  # refuses a graph that is not causal
         fit = yield from self.trainer.fit(
@@ -159,28 +179,11 @@ class Network:
             raise Stopped
         return fit
 
-    def _variants(self, batch: Batch) -> Iterator[Output]:
-        """The whole model's output, then its output without each part."""
-        if isinstance(self.model, Sequential):
-            yield self.model(batch.features)
-            return
-        column = self.model.encode_column(batch.column)
-        for part in ["", *self.parts]:
-            features = batch.features.clone()
-            history, static = split_features(features, self.model.sizes)
-            if part in ("history", "static"):
-                (history if part == "history" else static).zero_()
-            blank = torch.zeros_like(batch.column[:1, :, :, :1])  # every node's column is then the same
-            encoded = self.model.encode_column(blank) if part == "column" else column
-            yield self.model.relate(features, encoded, self.lattice(batch.similar, part))
-
     def _rows(self, batch: Batch) -> Tensor:
-        """[T, N, ...]: each variant's forecasts side by side, then the regime's logit if there is one."""
-        outputs = list(self._variants(batch))
+        """[T, N, ...]: the forecasts, then those without each of `parts`, then the regime's logit if any."""
+        outputs = list(self._outputs(batch, [self.without, *self.parts]))
         logit = [] if outputs[0].logit is None else [outputs[0].logit[..., None]]
-        return torch.cat([*(output.forecast.flatten(2) for output in outputs), *logit], dim=2)[
-            batch.context :
-        ]
+        return torch.cat([*(output.forecast.flatten(2) for output in outputs), *logit], dim=2)
 
     def forecast(self, period: Period) -> Generator[None, None, Forecasts]:
         def forward(samples: Tensor) -> Tensor:
@@ -197,5 +200,5 @@ class Network:
         whole, *without = (
             rows[..., k * size : (k + 1) * size].reshape(shape) for k in range(len(self.parts) + 1)
         )
-        logit = rows[..., -1] if self.parts and self.graph.layout.regime else None
+        logit = rows[..., -1] if isinstance(self.model, Magma) and self.graph.layout.regime else None
         return Forecasts(whole, logit, dict(zip(self.parts, without, strict=True)))

@@ -1,4 +1,4 @@
-"""The parameters of `planets.forecast`. Loads on a login node."""
+"""The parameters of `planets.forecast`. `submit` imports this, so it loads neither torch nor NumPy."""
 
 from __future__ import annotations
 
@@ -13,9 +13,15 @@ from campaign_jobs.planets.layout import INSTALL, UPLIFT, Layout, netcdf_files
 from campaign_jobs.training.params import TrainingParams
 
 PERSISTENCE = ("last_value", "window_mean")
+# What can be taken out of MaGMA: an input, which becomes zero, or a kind of edge.
+Part = Literal[
+    "nothing", "history", "static", "column", "edges", "temporal edges", "spatial edges", "similarity edges"
+]
 
 
 class ForecastParams(TrainingParams, Layout):
+    """The graph's layout, the model and its training. The defaults are the paper's."""
+
     data: DataPath  # a NetCDF file, or a folder of them
     model: Literal["magma", "linear", "forest", "lstm", "gru", "tcn", "last_value", "window_mean"] = "magma"
     primary: str = ""  # the variable whose R² is the headline: the dust, or else the first
