@@ -4,7 +4,7 @@ ENV := .venv/installed
 # Most tests wait on Slurm, so more processes than cores is quicker.
 JOBS ?= 5
 
-.PHONY: install demo test lint chaos bench bench-train
+.PHONY: install demo test test-long lint chaos bench bench-train gpu-check
 
 install: $(ENV)
 
@@ -22,7 +22,10 @@ demo: $(ENV)
 	$(BIN)/campaign collect demo
 
 test: $(ENV)
-	$(BIN)/pytest --numprocesses $(JOBS) --dist worksteal
+	$(BIN)/pytest --numprocesses $(JOBS) --dist worksteal -m 'not long'
+
+test-long: $(ENV)
+	$(BIN)/pytest --numprocesses 3 --dist worksteal -m long
 
 lint: $(ENV)
 	$(BIN)/ruff check .
@@ -38,3 +41,6 @@ bench: $(ENV)
 
 bench-train: $(ENV)
 	$(BIN)/python benchmarks/train.py $(ARGS)
+
+gpu-check: $(ENV)
+	$(BIN)/python benchmarks/gpu_check.py $(ARGS)

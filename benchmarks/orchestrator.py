@@ -16,7 +16,9 @@ from pathlib import Path
 
 from driving import BIN, Cluster, Project
 
-from campaign.state.records import Attempt, Outcome, Worker
+from campaign.state.folder import Folder
+from campaign.state.records import Attempt, JobState, Outcome, Worker
+from campaign.state.store import Writer
 
 RUNS = 190
 PEERS = {
@@ -157,15 +159,16 @@ def report(what: str, seconds: dict[str, float], peer: str, goal: float) -> None
 
 def pretend_to_finish(project: Project) -> str:
     """Write made-up records for all runs but the last seed's, since only the reading is timed here."""
-    index = project.results()
-    runs = index.current()
-    index.record(Worker("made-up", started=1.0, ended=2.0, reason="COMPLETED"))
+    store = Writer(Folder(project.state))
+    store.refresh()
+    runs = store.campaign.current()
+    store.record(Worker("made-up", started=1.0, ended=2.0, reason=JobState.COMPLETED))
     for run in runs[: len(runs) * 9 // 10]:
         attempt = Attempt(
             run.id, 1, "made-up", run.recipe, 1.0, "code", node="node1", packages={"python": "3"}
         )
         metrics = {"loss": run.seed * 0.1 + run.params["x"]}
-        index.record(
+        store.record(
             attempt, dataclasses.replace(attempt, ended=2.0, outcome=Outcome.SUCCEEDED, metrics=metrics)
         )
     return runs[0].id

@@ -9,6 +9,9 @@ import importlib
 
 TYPE_CHECKING = False  # importing typing would slow the start of every run
 if TYPE_CHECKING:
+    from campaign.api import load as load
+    from campaign.api import read as read
+    from campaign.api import submit as submit
     from campaign.errors import InputError as InputError
     from campaign.files import fingerprint as fingerprint
     from campaign.files import replacing as replacing
@@ -17,7 +20,6 @@ if TYPE_CHECKING:
     from campaign.state.records import Group as Group
     from campaign.state.records import RunRecord as RunRecord
     from campaign.state.results import Results as Results
-    from campaign.state.results import load as load
     from campaign.task import DataPath as DataPath
     from campaign.task import Params as Params
     from campaign.task import Task as Task
@@ -33,8 +35,10 @@ _HOMES = {
     "RunRecord": "state.records",
     "Task": "task",
     "fingerprint": "files",
-    "load": "state.results",
+    "load": "api",
+    "read": "api",
     "replacing": "files",
+    "submit": "api",
 }
 __all__ = list(_HOMES)
 

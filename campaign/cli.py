@@ -5,23 +5,57 @@ from __future__ import annotations
 import gc
 import importlib
 import io
+import signal
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from campaign.errors import CampaignError, suggest
 
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
 BUILT_IN = ("init", "doctor", "submit", "status", "logs", "collect", "retry", "cancel", "rerun", "list")
 
 
-def _registered() -> dict[str, Any]:
+def _registered() -> dict[str, EntryPoint]:
     from importlib.metadata import entry_points
 
     return {entry.name: entry for entry in entry_points(group="campaign.commands")}
 
 
+def _unavailable(name: str, error: ModuleNotFoundError) -> click.Command:
+    """Stands in for a command whose libraries are not installed, so that `--help` can still list it."""
+
+    def refuse(arguments: tuple[str, ...]) -> None:
+        raise error
+
+    return click.Command(
+        name,
+        {"ignore_unknown_options": True},
+        refuse,
+        [click.Argument(["arguments"], nargs=-1)],
+        help=f"Needs {error.name}, which is not installed.",
+        add_help_option=False,
+    )
+
+
 class Commands(click.Group):
+    """Our own commands, and those that installed packages register."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            sys.exit(130)
+        except ModuleNotFoundError:
+            if entry := _registered().get(ctx.invoked_subcommand or ""):
+                from campaign.manifest.tasks import require_extras
+
+                require_extras(entry)
+            raise
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [*BUILT_IN, *sorted(_registered())]
 
@@ -29,7 +63,10 @@ class Commands(click.Group):
         if cmd_name in BUILT_IN:
             command: click.Command = importlib.import_module(f"campaign.commands.{cmd_name}").command
         elif entry := _registered().get(cmd_name):
-            command = entry.load()
+            try:
+                command = entry.load()
+            except ModuleNotFoundError as error:
+                command = _unavailable(cmd_name, error)
         else:
             ctx.fail(f"No command '{cmd_name}'. {suggest(cmd_name, self.list_commands(ctx))}")
         return command
@@ -51,6 +88,7 @@ def cli() -> None:
 
 def main() -> None:
     gc.set_threshold(200_000)  # commands build many objects and few cycles
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that local runs are saved
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")  # a login node's locale may not be UTF-8

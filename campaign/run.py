@@ -21,7 +21,10 @@ class Diverged(Exception):
 
 
 def append(path: Path, record: Mapping[str, object], sync: bool = False, patient: bool = True) -> None:
-    """Add a JSON line to a file that has one writer. On a full disk, the patient wait for room."""
+    """Add a JSON line to a file that has one writer.
+
+    If `patient`, retry every second while the disk is full.
+    """
     # The leading newline ends whatever a torn write left.
     line = ("\n" + json.dumps(record) + "\n").encode()
     while True:

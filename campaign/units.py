@@ -1,9 +1,12 @@
-"""Times and sizes, as Slurm writes them and as people read them."""
+"""Times, sizes and values, as Slurm writes them and as people read them."""
 
 from __future__ import annotations
 
+import json
 import re
+from collections.abc import Mapping
 
+VAGUE = {"none", "null", "true", "false", "yes", "no", "on", "off", "default", "auto", "all"}
 TIME = re.compile(r"(?:([0-9]{1,4})-)?([0-9]{1,7})(?::([0-9]{1,2}))?(?::([0-9]{1,2}))?")
 MEMORY = re.compile(r"([0-9]{1,9}(?:\.[0-9]+)?) ?(?:([KMGT])I?B?)?")
 
@@ -39,3 +42,20 @@ def span(total: float) -> str:
 
 def count(amount: int, noun: str, plural: str = "") -> str:
     return f"{amount:,} {noun if amount == 1 else plural or noun + 's'}"
+
+
+def label(value: object) -> str:
+    """A parameter's value as the manifest would spell it."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def cell_name(point: Mapping[str, object], separator: str = " / ") -> str:
+    """'agcrn / lr=0.003': a name speaks for itself, and any other value needs its axis."""
+    words = []
+    for axis, value in point.items():
+        text = label(value)
+        is_name = text is value and 1 < len(text) <= 60 and text[0].isalpha() and text.lower() not in VAGUE
+        words.append(
+            text if is_name else f"{axis}={text if len(text) <= 60 else text[:29] + '...' + text[-28:]}"
+        )
+    return separator.join(words)

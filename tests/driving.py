@@ -15,6 +15,7 @@ from pathlib import Path
 
 import psutil
 
+ROOT = Path(__file__).parents[1]
 SANDBOX = Path(__file__).with_name("sandbox")
 BIN = Path(sys.executable).parent
 SITE = "#!/bin/bash\n#SBATCH --partition=l40s\n#SBATCH --gres=gpu:l40s:1\n#SBATCH --time=01:00:00\n"
@@ -203,12 +204,15 @@ class Project:
 
     def results(self):
         """The records, straight from the files."""
-        from campaign.state.folder import Folder
-        from campaign.state.index import Index
+        return self.reader().campaign
 
-        index = Index(Folder(self.state))
-        index.refresh()
-        return index
+    def reader(self):
+        from campaign.state.folder import Folder
+        from campaign.state.store import Reader
+
+        reader = Reader(Folder(self.state))
+        reader.refresh()
+        return reader
 
     def executions(self, what="start"):
         path = self.path / "executions"

@@ -2,16 +2,17 @@ from __future__ import annotations
 
 import click
 
-from campaign import units
+from campaign import api, units
 from campaign.commands import options
 from campaign.scheduling import queue
-from campaign.scheduling.lease import turn
-from campaign.scheduling.reconcile import settle
+from campaign.scheduling.lease import lease
+from campaign.scheduling.reconcile import reconcile
 from campaign.slurm.client import SlurmError
 from campaign.state import selection
 from campaign.state.folder import find
-from campaign.state.ledger import Ledger
+from campaign.state.orders import Order
 from campaign.state.records import State
+from campaign.state.store import Writer
 
 
 @click.command("cancel")
@@ -26,9 +27,12 @@ def command(name: str | None, only: tuple[str, ...]) -> None:
     Example:
       campaign cancel full --only model=clcrn
     """
-    ledger = Ledger(find(name))
-    index = ledger.index
-    chosen = selection.select(index.current(), only) if only else list(index.runs.values())
+    with api.writing(find(name)) as store:
+        _cancel(store, only)
+
+
+def _cancel(store: Writer, only: tuple[str, ...]) -> None:
+    chosen = selection.select(store.campaign.current(), only) if only else list(store.campaign.runs.values())
     # The order goes first, so that whatever is killed, nothing is started again.
     while True:
         runs = [
@@ -36,15 +40,16 @@ def command(name: str | None, only: tuple[str, ...]) -> None:
             for run in chosen
             if run.state is State.RUNNING or (run.state is State.PENDING and run.position is not None)
         ]
-        if not runs or index.order({"cancel": [run.id for run in runs], "reason": "cancelled"}):
+        if not runs or store.order(Order(cancel=[run.id for run in runs], reason="cancelled")):
             break
-    click.echo(f"{index.folder.name}: cancelled {units.count(len(runs), 'run')}.")
-    with turn(index.folder):
-        view = settle(index)
+    click.echo(f"{store.folder.name}: cancelled {units.count(len(runs), 'run')}.")
+    with lease(store.folder):
+        view = reconcile(store)
         if view.unanswered:
             raise SlurmError(f"{view.warning}\nIts jobs will end by themselves, having nothing to do.")
-        if index.tally(State.PENDING) or any(run.state is State.RUNNING for run in index.runs.values()):
-            queue.dismiss_idle(index, view)
+        if store.campaign.tally(State.PENDING) or any(
+            run.state is State.RUNNING for run in store.campaign.runs.values()
+        ):
+            queue.dismiss_idle(store, view)
         else:
-            queue.dismiss(index, view.own_rows(), pending_only=False)
-    ledger.save()
+            queue.dismiss(store, view.own_rows(), pending_only=False)

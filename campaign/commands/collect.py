@@ -32,8 +32,8 @@ def command(name: str | None) -> None:
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     # The libraries load many objects that never die, and by default each search for garbage visits them.
     gc.set_threshold(100_000)
+    from campaign.api import read
     from campaign.report.build import write
-    from campaign.state.results import read
 
     results = read(name)
     page = write(results)

@@ -20,8 +20,8 @@ from campaign.slurm import client, limits, site
 from campaign.slurm.client import SlurmError
 from campaign.slurm.script import check_folder
 from campaign.state.folder import Folder, campaigns, find, home
-from campaign.state.index import Index
 from campaign.state.records import Group, Pool, Recipe, RunRecord, State
+from campaign.state.store import Reader, Writer
 from campaign.terminal import polling
 
 OK, NOTE, BAD = "ok", "note", "FAIL"
@@ -73,7 +73,7 @@ def _cluster(pool: Pool) -> Findings:
             NOTE,
             f"no accounting: {error}\nCampaigns still finish. State any cap with: #CAMPAIGN --max-jobs=N",
         )
-    known = queue.pool_limits(pool)
+    known = limits.of(pool)
     stated = {
         "queued job": min(known.submitted, key=lambda cap: cap.value, default=None),
         "running job": known.running,
@@ -89,11 +89,11 @@ def _cluster(pool: Pool) -> Findings:
             NOTE,
             f"{units.count(room.free, 'queue slot')} free: {room.why}.\nA campaign needs 3 to carry on.",
         )
-    pool.options, cut = sizing.fit_time(pool.options, known)
+    pool.options, cut = limits.fit_time(pool.options, known)
     if cut:
         yield NOTE, f"{cut} Lower --time in the site."
     try:
-        client.test_only(queue.script(Index(Folder(home() / "doctor")), pool, pool.options).text)
+        client.test_only(queue.script(Reader(Folder(home() / "doctor")), pool, pool.options).text)
         yield OK, f"sbatch accepts the header of {pool.site}"
     except CampaignError as error:
         partitions = ", ".join(each["PartitionName"] for each in tables.partitions)
@@ -111,7 +111,7 @@ def _job(pool: Pool) -> Findings:
     code = snapshot.of_packages(["campaign"])
     code.save(folder)
     pool = dataclasses.replace(pool, runtime=code.version, options=pool.options | {"time": "10"})
-    pool.options = sizing.fit_time(pool.options, queue.pool_limits(pool))[0]
+    pool.options = limits.fit_time(pool.options, limits.of(pool))[0]
     recipe = Recipe(
         "",
         "campaign.worker.probe:probe",
@@ -126,11 +126,13 @@ def _job(pool: Pool) -> Findings:
         [],
         None,
     )
-    index = Index(folder)
-    order = planning.alone(index, RunRecord("probe", "doctor", 0, {}), Group("doctor", "", {}), recipe, pool)
-    ordering.start(index, lambda _: planning.Proposal(order, []), {}, local=False)
-    run = index.runs["probe"]
-    polling.wait(index, [run], local=False, summary=False)
+    store = Writer(folder)
+    order = planning.alone(
+        store.campaign, RunRecord("probe", "doctor", 0, {}), Group("doctor", "", {}), recipe, pool
+    )
+    ordering.start(store, lambda _: planning.Proposal(order, []), local=False)
+    run = store.campaign.runs["probe"]
+    polling.wait(store, [run], local=False)
     if run.state is not State.SUCCEEDED:
         logs = [folder.log(run.id, each.number) for each in run.attempts] or sorted(
             folder.slurm.glob("*.log")
@@ -186,9 +188,9 @@ def _show(findings: Findings) -> bool:
 
 def _pool(name: str | None) -> Pool:
     if name is None and campaigns():
-        index = Index(find(None))
-        index.read_orders()
-        if used := [pool for pool in index.pools.values() if pool.site]:
+        store = Reader(find(None))
+        store.read_orders()
+        if used := [pool for pool in store.campaign.pools.values() if pool.site]:
             return used[-1]
     chosen = site.load(name or "slurm", Path.cwd())
     return Pool(

@@ -4,8 +4,8 @@ import time
 
 import click
 
+from campaign.api import observe
 from campaign.state.folder import campaigns, home
-from campaign.state.ledger import observe
 from campaign.terminal import screen
 
 
@@ -25,4 +25,4 @@ def command() -> None:
     width = max((len(folder.name) for _, folder in found), default=0)
     for changed, folder in found:
         day = time.strftime("%Y-%m-%d %H:%M", time.localtime(changed))
-        click.echo(f"{folder.name:{width}}  {day}  {screen.counts(observe(folder)[0].current())}")
+        click.echo(f"{folder.name:{width}}  {day}  {screen.counts(observe(folder)[0].campaign.current())}")

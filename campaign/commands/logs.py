@@ -3,23 +3,45 @@ from __future__ import annotations
 import contextlib
 import shutil
 import sys
-import time
+from dataclasses import dataclass
 
 import click
 
 from campaign import units
 from campaign.commands import options
 from campaign.commands.lookup import find_run
-from campaign.scheduling.reconcile import settle
 from campaign.state import selection
-from campaign.state.records import UNFINISHED, Attempt
+from campaign.state.folder import Folder
+from campaign.state.records import UNFINISHED, RunRecord
 
-ASK_SLURM = 60  # seconds
 
+@dataclass
+class Printer:
+    """Prints a run's logs, and remembers how far it has come."""
 
-def _ending(attempt: Attempt) -> str:
-    detail = f": {selection.printable(attempt.detail)}" if attempt.cause else ""
-    return f"--- {attempt.cause or attempt.outcome} after {units.span(attempt.seconds)}{detail}"
+    folder: Folder
+    run: RunRecord
+    finished: int = 0  # attempts that were printed to their end
+    offset: int | None = None  # in the log of the next, once its heading is printed
+
+    def catch_up(self) -> None:
+        for attempt in self.run.attempts[self.finished :]:
+            if self.offset is None:
+                job = f", job {attempt.job}" if attempt.job else ""
+                click.echo(f"--- attempt {attempt.number} on {attempt.node}{job}", err=True)
+                self.offset = 0
+            path = self.folder.log(attempt.run, attempt.number)
+            with contextlib.suppress(FileNotFoundError), path.open("rb") as log:
+                log.seek(self.offset)
+                shutil.copyfileobj(log, sys.stdout.buffer)
+                self.offset = log.tell()
+            sys.stdout.flush()
+            if attempt.outcome is None and attempt is self.run.attempts[-1]:
+                return
+            detail = f": {selection.printable(attempt.detail)}" if attempt.cause else ""
+            took = units.span(attempt.seconds)
+            click.echo(f"--- {attempt.cause or attempt.outcome} after {took}{detail}", err=True)
+            self.finished, self.offset = self.finished + 1, None
 
 
 @click.command("logs")
@@ -36,36 +58,19 @@ def command(run: tuple[str, ...], follow: bool, name: str | None) -> None:
       campaign logs 3fa2c1
       campaign logs model=agcrn target=pressure seed=42 --follow
     """
-    index, record = find_run(name, run)
-    click.echo(f"{record.id}  {selection.describe(record, index.groups.get(record.group))}", err=True)
+    store, record = find_run(name, run)
+    click.echo(
+        f"{record.id}  {selection.describe(record, store.campaign.groups.get(record.group))}", err=True
+    )
     if not record.attempts:
         click.echo(
             f"It has not started: {selection.printable(record.stopped) or 'it is waiting for a worker'}.",
             err=True,
         )
-    shown, offset, announced, asked = 0, 0, False, time.monotonic()
-    while True:
-        for attempt in record.attempts[shown:]:
-            if not announced:
-                job = f", job {attempt.job}" if attempt.job else ""
-                click.echo(f"--- attempt {attempt.number} on {attempt.node}{job}", err=True)
-            with (
-                contextlib.suppress(FileNotFoundError),
-                index.folder.log(record.id, attempt.number).open("rb") as log,
-            ):
-                log.seek(offset)
-                shutil.copyfileobj(log, sys.stdout.buffer)
-                offset = log.tell()
-            sys.stdout.flush()
-            announced = attempt.outcome is None and attempt is record.attempts[-1]
-            if announced:
-                break
-            click.echo(_ending(attempt), err=True)
-            shown, offset = shown + 1, 0
-        if not follow or record.state not in UNFINISHED:
-            return
-        time.sleep(1)
-        index.refresh()
-        if time.monotonic() - asked > ASK_SLURM:
-            settle(index)
-            asked = time.monotonic()
+    printer = Printer(store.folder, record)
+    printer.catch_up()
+    if follow and record.state in UNFINISHED:
+        from campaign.terminal.polling import poll
+
+        for _ in poll(store, [record]):
+            printer.catch_up()

@@ -4,24 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from campaign.api import replay
 from campaign.errors import InputError
 from campaign.state import selection
 from campaign.state.folder import campaigns, find
-from campaign.state.index import Index
-from campaign.state.ledger import Ledger
 from campaign.state.records import RunRecord
+from campaign.state.store import Reader
 
 
-def find_run(name: str | None, terms: Sequence[str]) -> tuple[Index, RunRecord]:
+def find_run(name: str | None, terms: Sequence[str]) -> tuple[Reader, RunRecord]:
     """An id is looked for in every campaign, starting with the last."""
     first = find(name)
-    index = Ledger(first, read_only=True).index
+    store = replay(first, save=False)
     try:
-        return index, selection.one(index, terms)
+        return store, selection.one(store.campaign, terms)
     except InputError:
-        if name is None and "=" not in terms[0] and not any(id.startswith(terms[0]) for id in index.runs):
+        if (
+            name is None
+            and "=" not in terms[0]
+            and not any(id.startswith(terms[0]) for id in store.campaign.runs)
+        ):
             for folder in campaigns():
-                other = Ledger(folder, read_only=True).index
-                if any(id.startswith(terms[0]) for id in other.runs):
-                    return other, selection.one(other, terms)
+                other = replay(folder, save=False)
+                if any(id.startswith(terms[0]) for id in other.campaign.runs):
+                    return other, selection.one(other.campaign, terms)
         raise

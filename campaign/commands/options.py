@@ -1,6 +1,10 @@
-"""The arguments that several commands take."""
+"""The arguments that several commands take, and how those that start runs end."""
+
+import sys
 
 import click
+
+from campaign.api import Submitted
 
 name = click.argument("name", required=False)
 only = click.option(
@@ -19,3 +23,9 @@ workers = click.option(
     "--workers", type=click.IntRange(1, 10_000), metavar="N", help="Use at most this many workers."
 )
 campaign = click.option("--name", help="The campaign. The default is the last one that has such a run.")
+
+
+def leave(submitted: Submitted) -> None:
+    if submitted.succeeded is None:
+        click.echo(f"Next: campaign status {submitted.path.name}")
+    sys.exit(1 if submitted.succeeded is False else 0)

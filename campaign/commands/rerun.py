@@ -15,8 +15,9 @@ from campaign.scheduling import ordering, planning
 from campaign.slurm import client
 from campaign.state import selection
 from campaign.state.folder import Folder
-from campaign.state.index import Index
+from campaign.state.orders import Order
 from campaign.state.records import Attempt, Group, State
+from campaign.state.store import Writer
 from campaign.terminal import polling
 
 TIMING = re.compile(r"(^|[_.])(ms|seconds|secs?|time|elapsed|duration|runtime)($|[_.])")
@@ -65,27 +66,27 @@ def command(run: tuple[str, ...], name: str | None, local: bool) -> None:
     if record.state not in (State.SUCCEEDED, State.FAILED):
         raise InputError(f"Run {record.id} is {record.state}, so there is no result to compare with.")
     first = record.attempts[-1]
-    recipe = original.recipes[first.recipe]
-    pool = original.pools[recipe.pool]
+    recipe = original.campaign.recipes[first.recipe]
+    pool = original.campaign.pools[recipe.pool]
     if local:
         pool = dataclasses.replace(pool, site=None, options={}, setup=[], settings={})
     elif pool.site:
         client.require()
-    index = Index(_folder(original.folder, record.id))
-    group = original.groups.get(record.group) or Group(record.group, "", {})
+    store = Writer(_folder(original.folder, record.id))
+    group = original.campaign.groups.get(record.group) or Group(record.group, "", {})
 
     def propose(view: object) -> planning.Proposal:
-        ended = index.runs and index.runs[record.id].state is not State.CANCELLED
-        order = {"start": {}} if ended else planning.alone(index, record, group, recipe, pool)
+        ended = store.campaign.runs and store.campaign.runs[record.id].state is not State.CANCELLED
+        order = Order(start={}) if ended else planning.alone(store.campaign, record, group, recipe, pool)
         return planning.Proposal(
-            order, [f"Running {selection.describe(record, group)} again in {index.folder.path}"]
+            order, [f"Running {selection.describe(record, group)} again in {store.folder.path}"]
         )
 
-    ordering.start(index, propose, {}, local=pool.site is None)
-    again = index.runs[record.id]
-    polling.wait(index, [again], local=pool.site is None, summary=False)
+    ordering.start(store, propose, local=pool.site is None)
+    again = store.campaign.runs[record.id]
+    polling.wait(store, [again], local=pool.site is None)
     if again.state not in (State.SUCCEEDED, State.FAILED):
-        raise CampaignError(f"The rerun is {again.state}. See: campaign status {index.folder.path}")
+        raise CampaignError(f"The rerun is {again.state}. See: campaign status {store.folder.path}")
     second = again.attempts[-1]
     changed = differences(first, second)
     lines = [f"Identical: {second.cause or 'every metric but timings is the same, to the last bit'}."]
@@ -97,6 +98,6 @@ def command(run: tuple[str, ...], name: str | None, local: bool) -> None:
             *(f"  {line}" for line in changed),
             *(f"Also changed: {words}." for words in causes),
         ]
-    (index.folder.path / "verdict.txt").write_text("\n".join(lines) + "\n", encoding="utf-8")
+    (store.folder.path / "verdict.txt").write_text("\n".join(lines) + "\n", encoding="utf-8")
     click.echo("\n".join(lines))
     sys.exit(1 if changed else 0)

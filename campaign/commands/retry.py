@@ -1,22 +1,20 @@
 from __future__ import annotations
 
-import dataclasses
-import sys
+import copy
 
 import click
 
-from campaign import units
+from campaign import api, units
 from campaign.commands import options
 from campaign.errors import InputError
-from campaign.manifest.request import Prepared, Request
-from campaign.scheduling import ordering, planning
+from campaign.manifest.request import Prepared
+from campaign.scheduling import decisions, ordering, planning
 from campaign.scheduling.reconcile import View
 from campaign.slurm import client, limits
 from campaign.state import selection
 from campaign.state.folder import find
-from campaign.state.ledger import Ledger
 from campaign.state.records import RunRecord, State
-from campaign.terminal import polling
+from campaign.state.store import Writer
 
 
 @click.command("retry")
@@ -48,29 +46,40 @@ def command(
       campaign retry
       campaign retry full --only model=stgode --set resources.memory=64G
     """
-    ledger = Ledger(find(name))
-    index = ledger.index
-    if not index.facts.request:
+    with api.writing(find(name)) as store:
+        options.leave(_retry(store, only, sets, site, local, wait, assume_gone))
+
+
+def _retry(
+    store: Writer,
+    only: tuple[str, ...],
+    sets: tuple[str, ...],
+    site: str | None,
+    local: bool,
+    wait: bool,
+    assume_gone: bool,
+) -> api.Submitted:
+    if not store.campaign.facts.request:
         raise InputError(
-            f"{index.folder.path} was not made from a manifest. Repeat the command that made it."
+            f"{store.folder.path} was not made from a manifest. Repeat the command that made it."
         )
-    request = Request(**index.facts.request)
+    request = copy.deepcopy(store.campaign.facts.request)
     if changing := [each for each in sets if not planning.HOW_NOT_WHAT.match(each)]:
         raise InputError(f"--set {changing[0]} would make other runs. Give it to `campaign submit`.")
     request.sets += sets
     request.site, request.local = site or request.site, request.local and not site
-    remembered = dataclasses.asdict(
-        request
-    )  # without --local, or a later retry would train on the login node
+    remembered = copy.copy(request)  # without --local, or a later retry would train on the login node
     request.local |= local
-    view = ordering.settled(index, assume_gone)
-    chosen = selection.select(index.current(), only)
+    view = ordering.steady_view(store, assume_gone)
+    chosen = selection.select(store.campaign.current(), only)
 
     def targets(view: View) -> list[RunRecord]:
-        served = ordering.served(index, view)
-        return [run for run in chosen if planning.deserves_retry(index, run, served, picked=bool(only))]
+        served = decisions.served(store.campaign, view)
+        return [
+            run for run in chosen if planning.deserves_retry(store.campaign, run, served, picked=bool(only))
+        ]
 
-    if not targets(view) and not index.tally(State.PENDING):
+    if not targets(view) and not store.campaign.tally(State.PENDING):
         diverged = sum(run.state is State.FAILED for run in chosen)
         click.echo(
             "Nothing to retry."
@@ -80,32 +89,31 @@ def command(
                 else ""
             )
         )
-        ledger.save()
-        sys.exit(0 if not wait or polling.wait(index, chosen, request.local) else 1)
+        return api.finish(store, chosen, request.local and wait, wait)
 
     prepared = Prepared(request)
     if not request.local:
         client.require()
     pools, recipes = {}, {}
     for group, run in {run.group: run for run in chosen}.items():
-        old, spec = index.recipes[run.recipe], prepared.manifest.groups.get(group)
-        if spec is None or (spec.command, spec.task or "") != (old.command, index.groups[group].task):
+        old, spec = store.campaign.recipes[run.recipe], prepared.manifest.groups.get(group)
+        if spec is None or (spec.command, spec.task or "") != (
+            old.command,
+            store.campaign.groups[group].task,
+        ):
             raise InputError(
                 f"{request.manifest} has changed the task of '{group}', so it makes other runs. Submit it."
             )
         pools[group] = prepared.pool(group, None if request.local else limits.tables())
         recipes[group] = prepared.recipe(group, pools[group], old.inputs, old.metric)
-    prepared.save_code(index.folder)
+    prepared.save_code(store.folder)
 
     def propose(view: View) -> planning.Proposal:
         again = targets(view)
-        proposal = planning.start(index, again, recipes, pools.values())
-        said = f"{index.folder.name}: starting {units.count(len(again), 'run')} again."
+        proposal = planning.start(store.campaign, again, recipes, pools.values())
+        proposal.order.facts["request"] = remembered
+        said = f"{store.folder.name}: starting {units.count(len(again), 'run')} again."
         return planning.Proposal(proposal.order, [said, *proposal.notes, *prepared.notes])
 
-    try:
-        ordering.start(index, propose, {"request": remembered}, request.local)
-        if wait or request.local:
-            sys.exit(0 if polling.wait(index, chosen, request.local) else 1)
-    finally:
-        ledger.save()
+    ordering.start(store, propose, request.local)
+    return api.finish(store, chosen, request.local, wait)

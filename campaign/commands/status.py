@@ -1,19 +1,14 @@
 from __future__ import annotations
 
 import contextlib
-import time
 
 import click
-from rich.console import Console
 
+from campaign import api
 from campaign.commands import options
-from campaign.scheduling.reconcile import View, settle
+from campaign.scheduling.reconcile import is_stalled, reconcile
 from campaign.state.folder import find
-from campaign.state.index import Index
-from campaign.state.ledger import observe
 from campaign.terminal import screen
-
-REDRAW, ASK_SLURM = 2, 30  # seconds
 
 
 @click.command("status")
@@ -29,33 +24,16 @@ def command(name: str | None, watch: bool, as_json: bool) -> None:
     """
     if watch and as_json:
         raise click.UsageError("Use --watch or --json, not both.")
-    index, view = observe(find(name))
+    store, view = api.observe(find(name))
     if view.warning:
         click.echo(f"Warning: {view.warning}", err=True)
     if as_json:
-        click.echo(screen.as_json(index.folder.name, index.current()))
+        click.echo(screen.as_json(store.folder.name, store.campaign.current()))
         return
-    console = Console()
-    if watch:
+    if watch and store.campaign.has_work() and not is_stalled(store.campaign, view):
+        from campaign.terminal import polling
+
         with contextlib.suppress(KeyboardInterrupt):
-            view = _watch(console, index, view)
-    console.print(screen.overview(index, view, console.size))
-
-
-def _watch(console: Console, index: Index, view: View) -> View:
-    from rich.live import Live
-
-    asked, said = time.monotonic(), ""
-    with Live(console=console, auto_refresh=False, transient=True) as live:
-        while index.has_work():
-            if screen.is_stalled(index, view):
-                return view
-            if console.is_terminal:
-                live.update(screen.overview(index, view, console.size), refresh=True)
-            elif (line := screen.counts(index.current())) != said:
-                click.echo(said := line)
-            time.sleep(REDRAW)
-            index.refresh()
-            if time.monotonic() - asked > ASK_SLURM:
-                view, asked = settle(index), time.monotonic()
-    return settle(index)
+            polling.watch(store, store.campaign.current())
+        view = reconcile(store)
+    screen.show(store, view)

@@ -45,11 +45,13 @@ def scalar(text: str) -> Any:
 
 
 class Document:
+    """A manifest as plain data, which can say on which line a key stands."""
+
     def __init__(self, name: str, source: bytes) -> None:
         self.name = name
         self.source = source
         self._places: dict[Key, str] = {(): f"{name}, line 1"}
-        self._uses: Counter[int] = Counter()
+        self._uses: Counter[yaml.Node] = Counter()
         self._values = self._text = 0
         self._origin = ""
         if len(source) > MOST_BYTES:
@@ -59,7 +61,7 @@ class Document:
             raise self.error((), "a manifest is a mapping with name, seeds and groups. Try: campaign init")
         self.data: dict[str, Any] = self._convert(root, ())
         # Top-level keys that exist to be referred to, as in `defaults: &defaults`.
-        self.anchors = {key.value for key, value in root.value if self._uses[id(value)] > 1}
+        self.anchors = {key.value for key, value in root.value if self._uses[value] > 1}
 
     def error(self, key: Key, message: str) -> InputError:
         place = next(self._places[key[:n]] for n in range(len(key), -1, -1) if key[:n] in self._places)
@@ -130,7 +132,7 @@ class Document:
         return mapping
 
     def _count(self, node: yaml.Node, key: Key, depth: int) -> None:
-        self._uses[id(node)] += 1
+        self._uses[node] += 1
         self._values += 1
         self._text += len(node.value) if isinstance(node, yaml.ScalarNode) else 0
         if self._values > MOST_VALUES or self._text > MOST_TEXT or depth > MOST_DEPTH:

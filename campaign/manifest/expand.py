@@ -20,6 +20,7 @@ from campaign.manifest import checks
 from campaign.manifest.document import Document, Key
 from campaign.manifest.schema import MOST_RUNS, GroupSpec, Manifest, explain
 from campaign.manifest.tasks import Found
+from campaign.state.orders import Plan
 from campaign.state.records import Group, RunRecord
 from campaign.task import existing
 
@@ -28,9 +29,9 @@ MOST_PLAN_BYTES = 200 << 20
 
 
 @dataclass
-class Plan:
-    groups: dict[str, Group]
-    runs: list[RunRecord]
+class Expansion(Plan):
+    """A manifest's plan, and what was learnt in making it."""
+
     inputs: dict[str, set[str]]  # by group, the parameters that name data
     notes: list[str]
 
@@ -141,22 +142,22 @@ def _plain(value: object, path: Any) -> object:
     return sorted(value) if isinstance(value, set | frozenset) else getattr(value, "value", str(value))
 
 
-def expand(document: Document, manifest: Manifest, tasks: dict[str, Found]) -> Plan:
+def expand(document: Document, manifest: Manifest, tasks: dict[str, Found]) -> Expansion:
     _check_size(document, manifest)
-    plan = Plan({}, [], {}, [])
+    plan = Expansion({}, [], {}, [])
     rounds: dict[int, list[RunRecord]] = {}
     size = 0
     for name, spec in manifest.groups.items():
         resolver = _Cells(document, manifest, name, tasks[name])
         cells: dict[str, dict[str, Any]] = {}
-        resolved: dict[tuple[str, int], Any] = {}
+        resolved: dict[tuple[str, str], Any] = {}
         for point in points(spec):
             params, identity = resolver.resolve(point)
             if cells.setdefault(identity, params) is not params and len(plan.notes) < 5:
                 plan.notes.append(
                     f"In {name}, {json.dumps(point)} is merged with a cell of the same values and data."
                 )
-            resolved |= {(axis, id(value)): params.get(axis, value) for axis, value in point.items()}
+            resolved |= {(axis, repr(value)): params.get(axis, value) for axis, value in point.items()}
             size += len(identity) * len(spec.seeds)
             if size > MOST_PLAN_BYTES:
                 raise document.error(
@@ -172,12 +173,12 @@ def expand(document: Document, manifest: Manifest, tasks: dict[str, Found]) -> P
                 for identity, params in cells.items()
             )
         grid = {
-            axis: distinct([resolved.get((axis, id(value)), value) for value in values])
+            axis: distinct([resolved.get((axis, repr(value)), value) for value in values])
             for axis, values in spec.grid.items()
         }
         plan.groups[name] = _describe(name, spec, tasks[name], grid)
         plan.inputs[name] = resolver.inputs
-    # Seed by seed, so that a campaign cut short has a thin result in every cell.
+    # Seed by seed, so that every cell has some seeds if the campaign stops early.
     plan.runs = [run for turn in sorted(rounds) for run in rounds[turn]]
     return plan
 

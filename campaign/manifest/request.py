@@ -6,57 +6,41 @@ import dataclasses
 import functools
 import shlex
 import sys
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from campaign import files, units
 from campaign.errors import InputError, suggest
 from campaign.manifest import checks, expand, schema, snapshot, tasks
 from campaign.manifest.document import MOST_BYTES, Document, Key, dotted
-from campaign.scheduling import sizing
 from campaign.slurm import limits, site
 from campaign.state.folder import Folder, home
-from campaign.state.records import Pool, Recipe, plain
+from campaign.state.records import Pool, Recipe, Request, plain
 
 
-@dataclass
-class Request:
-    """The arguments of `submit`. They are stored, so that `retry` can read the same manifest again."""
+def path_of(request: Request) -> Path:
+    path = Path(request.cwd, request.manifest)
+    return path if path.is_file() else site.shipped("campaign_manifests", ".yaml").get(request.manifest, path)
 
-    manifest: str
-    cwd: str
-    sets: list[str] = field(default_factory=list)
-    site: str | None = None
-    local: bool = False
-    source: str = ""  # the manifest's bytes as Latin-1, in case the file goes
 
-    @property
-    def path(self) -> Path:
-        path = Path(self.cwd, self.manifest)
-        return (
-            path if path.is_file() else site.shipped("campaign_manifests", ".yaml").get(self.manifest, path)
-        )
-
-    def read(self) -> Document:
-        if self.path.is_file():
-            with self.path.open("rb") as file:
-                self.source = file.read(MOST_BYTES + 1).decode("latin-1")
-        elif not self.source:
-            nearby = [
-                str(Path(self.manifest).with_name(each.name)) for each in self.path.parent.glob("*.y*ml")
-            ]
-            hint = suggest(self.manifest, [*nearby, *site.shipped("campaign_manifests", ".yaml")])
-            raise InputError(f"{self.manifest} is neither a file nor a shipped manifest. {hint}")
-        return Document(self.manifest, self.source.encode("latin-1"))
+def _read(request: Request) -> Document:
+    path, name = path_of(request), request.manifest
+    if path.is_file():
+        with path.open("rb") as file:
+            request.source = file.read(MOST_BYTES + 1).decode("latin-1")
+    elif not request.source:
+        nearby = [str(Path(name).with_name(each.name)) for each in path.parent.glob("*.y*ml")]
+        hint = suggest(name, [*nearby, *site.shipped("campaign_manifests", ".yaml")])
+        raise InputError(f"{name} is neither a file nor a shipped manifest. {hint}")
+    return Document(name, request.source.encode("latin-1"))
 
 
 class Prepared:
-    """Everything that can be found wrong before anything is written."""
+    """A request with its manifest, site and tasks read and checked. Making one writes nothing."""
 
     def __init__(self, request: Request) -> None:
         self.request, self.cwd = request, Path(request.cwd)
         self.notes: list[str] = []
-        self.document = request.read()
+        self.document = _read(request)
         assigned = [self.document.set(assignment) for assignment in request.sets]
         self.manifest = schema.validate(self.document)
         self.site = None if request.local else self._site()
@@ -71,7 +55,7 @@ class Prepared:
         if self.request.site:
             return site.load(self.request.site, self.cwd)
         try:
-            return site.load(self.manifest.site or "slurm", self.cwd, self.request.path.parent)
+            return site.load(self.manifest.site or "slurm", self.cwd, path_of(self.request).parent)
         except InputError as error:
             raise self.document.error(("site",), str(error)) from None
 
@@ -107,7 +91,7 @@ class Prepared:
             raise self.document.error(("groups", name, "task"), str(error)) from None
 
     @functools.cached_property
-    def plan(self) -> expand.Plan:
+    def plan(self) -> expand.Expansion:
         plan = expand.expand(self.document, self.manifest, self.tasks)
         self.notes += plan.notes
         return plan
@@ -132,7 +116,16 @@ class Prepared:
     def pool(self, group: str, tables: limits.Tables | None) -> Pool:
         want = self.manifest.groups[group].resources
         pool = Pool(
-            "", None, {}, [], {}, want.per_gpu, want.per_process, sys.executable, self._freeze(["campaign"])
+            "",
+            None,
+            {},
+            [],
+            {},
+            want.per_gpu,
+            want.per_process,
+            sys.executable,
+            self._freeze(["campaign"]),
+            want.gpus,
         )
         if self.site:
             pool.site, pool.settings = self.site.name, self.site.settings
@@ -140,7 +133,7 @@ class Prepared:
             pool.setup = self.site.setup and [f"cd {shlex.quote(str(self.cwd))}", *self.site.setup]
             pool.options = site.request(self.site.options, want.gpus, want.cpus, want.memory, want.time)
             if tables:
-                pool.options, note = sizing.fit_time(
+                pool.options, note = limits.fit_time(
                     pool.options, limits.derive(tables, pool.options, pool.settings)
                 )
                 self.notes += [note] if note and note not in self.notes else []

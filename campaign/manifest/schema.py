@@ -79,6 +79,8 @@ Goal = Literal["min", "max"]
 
 
 class Section(BaseModel):
+    """A part of a manifest, in which an unknown key is an error."""
+
     model_config = ConfigDict(extra="forbid", defer_build=True)
 
     @model_validator(mode="before")
@@ -90,6 +92,8 @@ class Section(BaseModel):
 
 
 class Resources(Section):
+    """What one worker asks of Slurm, and how many runs share it."""
+
     gpus: Count | None = None
     cpus: Positive | None = None
     memory: Annotated[str, AfterValidator(_memory)] | None = None
@@ -99,6 +103,8 @@ class Resources(Section):
 
 
 class Override(Section):
+    """Other settings for the cells that match `when`."""
+
     when: dict[str, Any]
     set: dict[str, Any]
 
@@ -116,6 +122,8 @@ class Common(Section):
 
 
 class GroupSpec(Common):
+    """A group as the manifest gives it."""
+
     task: str | None = None
     command: Annotated[list[str], BeforeValidator(_command), Field(min_length=1)] | None = None
     grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
@@ -133,6 +141,8 @@ class GroupSpec(Common):
 
 
 class Manifest(Common):
+    """The whole file."""
+
     name: Name
     site: str | None = None
     groups: Annotated[dict[Name, GroupSpec], Field(min_length=1)]

@@ -6,11 +6,14 @@ import ast
 import contextlib
 import importlib
 import importlib.util
+import json
+import re
+import shlex
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from importlib.machinery import ModuleSpec, PathFinder
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoint, distributions, entry_points
 from pathlib import Path
 
 from campaign.errors import InputError, suggest
@@ -21,6 +24,8 @@ NOT_TASK_CODE = {"campaign", "campaign_manifests", "campaign_sites"}
 
 @dataclass
 class Found:
+    """What a group's `task` turned out to be."""
+
     function: str | None = None  # None for a command
     declared: Task | None = None
     packages: list[str] = field(default_factory=list)  # none where the code is in the user's folder
@@ -29,7 +34,7 @@ class Found:
 def find(name: str, cwd: Path, elsewhere: bool) -> Found:
     """Resolve a task's name. With `elsewhere`, runs use another Python, which may have other modules."""
     if ":" not in name:
-        return _registered(name)
+        return _registered(name, elsewhere)
     module, _, attribute = name.partition(":")
     if module.endswith(".py") or not all(part.isidentifier() for part in [*module.split("."), attribute]):
         fixed = module.removesuffix(".py").replace("/", ".").lstrip(".")
@@ -56,18 +61,42 @@ def find(name: str, cwd: Path, elsewhere: bool) -> Found:
     return found
 
 
-def _registered(name: str) -> Found:
+def require_extras(entry: EntryPoint) -> None:
+    """Refuse an entry point whose extras, as in `module:name [studies]`, are not installed."""
+    for extra in entry.extras:
+        listed = (entry.dist.requires if entry.dist else None) or []
+        needs = [re.split(r"[^\w.-]", line)[0] for line in listed if re.search(rf"extra == .{extra}.$", line)]
+        if missing := [name for name in needs if not any(distributions(name=name))]:
+            remedy = f"pip install {shlex.quote(_source(entry, extra))}"
+            raise InputError(f"'{entry.name}' needs {', '.join(missing)}. Install them with: {remedy}")
+
+
+def _source(entry: EntryPoint, extra: str) -> str:
+    """What to give pip for an extra of a package. It may have come from a folder or from git."""
+    assert entry.dist
+    origin = json.loads(entry.dist.read_text("direct_url.json") or "{}")
+    wanted, vcs = f"{entry.dist.name}[{extra}]", origin.get("vcs_info")
+    if vcs:
+        return f"{wanted} @ {vcs['vcs']}+{origin['url']}@{vcs['commit_id']}"
+    return f"{wanted} @ {origin['url']}" if origin else wanted
+
+
+def _registered(name: str, elsewhere: bool) -> Found:
     entries = entry_points(group="campaign.tasks")
     if name not in entries.names:
         hint = suggest(name, sorted(entries.names))
         raise InputError(f"no task is registered as '{name}'. {hint} Write your own as module:function.")
     entry = entries[name]
+    if not elsewhere:
+        require_extras(entry)
     listed = (entry.dist.read_text("top_level.txt") if entry.dist else None) or entry.module.partition(".")[0]
     packages = sorted(set(listed.split()) - NOT_TASK_CODE)
     with _light_imports(name, None):
         task = entry.load()
     return (
-        Found(task.function, task, packages) if isinstance(task, Task) else Found(entry.value, None, packages)
+        Found(task.function, task, packages)
+        if isinstance(task, Task)
+        else Found(f"{entry.module}:{entry.attr}", None, packages)
     )
 
 

@@ -1,6 +1,7 @@
-"""Finding out which jobs and workers are gone, and closing what they left open.
+"""Checking the replayed state against Slurm: which jobs and workers are gone, and what they left open.
 
-A worker is dead only on evidence. Where Slurm does not answer, nothing changes.
+A worker is dead only on evidence. Where Slurm does not answer, nothing changes. With a Reader, all
+conclusions stay in memory.
 """
 
 from __future__ import annotations
@@ -12,20 +13,23 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from campaign import files
+from campaign.scheduling.machine import is_alive
 from campaign.slurm import client
 from campaign.slurm.client import Row, SlurmError
-from campaign.state.index import Index
-from campaign.state.records import Job, State, Worker
+from campaign.state.campaign import Campaign
+from campaign.state.folder import Folder
+from campaign.state.orders import Order
+from campaign.state.records import FOLLOW_UP, Job, JobState, State, Worker
+from campaign.state.store import Reader
 
-SCANCEL = "cancelled with scancel"
 LOG_MARKS = {
-    "Exceeded job memory limit": "OUT_OF_MEMORY",
-    "DUE TO NODE FAILURE": "NODE_FAIL",
-    "DUE TO TIME LIMIT": "TIMEOUT",
-    "DUE TO PREEMPTION": "PREEMPTED",
-    "DUE TO JOB REQUEUE": "PREEMPTED",
+    "Exceeded job memory limit": JobState.OUT_OF_MEMORY,
+    "DUE TO NODE FAILURE": JobState.NODE_FAIL,
+    "DUE TO TIME LIMIT": JobState.TIMEOUT,
+    "DUE TO PREEMPTION": JobState.PREEMPTED,
+    "DUE TO JOB REQUEUE": JobState.PREEMPTED,
 }
-BANNER = "campaign worker "
+BANNER = "campaign worker "  # begins each life of a job in its log
 
 
 @dataclass
@@ -33,7 +37,7 @@ class View:
     """The queue at one moment."""
 
     rows: dict[str, Row] | None = None  # all of the user's jobs; None if Slurm was not asked, or failed
-    own: dict[str, list[Row]] = field(default_factory=dict)  # our live jobs by pool; "" is the follow-up
+    own: dict[str, list[Row]] = field(default_factory=dict)  # our live jobs, by pool or FOLLOW_UP
     warning: str = ""
 
     @property
@@ -41,37 +45,26 @@ class View:
         """Whether Slurm was asked, and failed."""
         return self.rows is None and bool(self.warning)
 
+    @property
+    def has_follow_up(self) -> bool:
+        return any(row.waiting for row in self.own.get(FOLLOW_UP, []))
+
     def own_rows(self) -> list[Row]:
         return [row for rows in self.own.values() for row in rows]
 
+    def workers(self) -> list[tuple[str, Row]]:
+        """Our live jobs but for the follow-up, each with its pool."""
+        return [(pool, row) for pool, rows in self.own.items() if pool != FOLLOW_UP for row in rows]
 
-def look(index: Index) -> View:
-    rows = client.queue(index.facts.user or client.me())
-    pools = {index.job_name(pool): pool for pool in (*index.pools, "")}
+
+def look(campaign: Campaign) -> View:
+    rows = client.queue(campaign.facts.user or client.me())
+    pools = {campaign.job_name(pool): pool for pool in (*campaign.pools, FOLLOW_UP)}
     view = View(rows)
     for row in rows.values():
         if row.live and row.name in pools:  # by name, since ids are reused
             view.own.setdefault(pools[row.name], []).append(row)
     return view
-
-
-def process_mark(pid: int) -> str:
-    """Tells a process on this machine from any later one with its id. Empty if it is gone."""
-    import psutil
-
-    try:
-        process = psutil.Process(pid)
-        if process.status() == psutil.STATUS_ZOMBIE:
-            return ""
-        # Counted from the boot, so that it does not move when the clock is set.
-        return f"{process.create_time() - psutil.boot_time():.1f}"
-    except psutil.NoSuchProcess:
-        return ""
-
-
-def _same_process(pid: int, mark: str) -> bool:
-    now = process_mark(pid)
-    return bool(now) and abs(float(now) - float(mark)) < 2
 
 
 def _can_tell(worker: Worker, rows: dict[str, Row] | None) -> bool:
@@ -82,159 +75,158 @@ def is_gone(worker: Worker, rows: dict[str, Row] | None) -> bool:
     if not _can_tell(worker, rows):
         return False
     if not worker.job:
-        return not _same_process(worker.pid, worker.born)
+        return not is_alive(worker.pid, worker.born)
     row = (rows or {}).get(worker.job)
     if row is None or not row.live:
         return True
-    if row.state == "COMPLETING":  # its processes may be writing their checkpoints
+    if row.state is JobState.COMPLETING:  # its processes may be writing their checkpoints
         return False
     return row.restarts > worker.restarts or bool(worker.born and row.submitted > float(worker.born))
 
 
-def logged_end(index: Index, worker: Worker) -> str:
+def is_stalled(campaign: Campaign, view: View) -> bool:
+    """Whether it is known that no job or worker of the campaign is left."""
+    working = any(worker.ended is None for worker in campaign.workers.values())
+    return not (view.unanswered or view.own_rows() or working)
+
+
+def logged_end(folder: Folder, worker: Worker) -> JobState | None:
     """What Slurm wrote into a job's log when it ended this life of it."""
-    log = files.tail(index.folder.job_log(worker.job), 1 << 16)
+    log = files.tail(folder.job_log(worker.job), 1 << 16)
     life = log.partition(f"{BANNER}{worker.id}\n")[2].partition(BANNER)[0]
-    return next((state for mark, state in LOG_MARKS.items() if mark in life), "")
+    return next((state for mark, state in LOG_MARKS.items() if mark in life), None)
 
 
-def settle(index: Index, assume_gone: bool = False) -> View:
-    """Bring the index up to date, with at most one squeue and one sacct call."""
-    index.refresh()
-    # Only what was known before the question is judged by the answer.
-    workers = [worker for worker in index.workers.values() if worker.ended is None]
-    jobs = [job for job in index.jobs.values() if job.ended is None]
-    unfinished = index.tally(State.PENDING).keys() | index.tally(State.RUNNING).keys()
+def reconcile(store: Reader, assume_gone: bool = False) -> View:
+    """Replay the files, then check them against Slurm, with at most one squeue and one sacct call."""
+    store.refresh()
+    campaign = store.campaign
+    # List jobs before calling squeue, so that a newer job is not taken for dead.
+    workers = [worker for worker in campaign.workers.values() if worker.ended is None]
+    jobs = [job for job in campaign.jobs.values() if job.ended is None]
+    ids = [*(job.id for job in jobs), *(worker.job for worker in workers if worker.job)]
+    unfinished = campaign.tally(State.PENDING) + campaign.tally(State.RUNNING)
     view = View()
-    if jobs or any(worker.job for worker in workers) or any(index.pools[pool].site for pool in unfinished):
+    if ids or any(campaign.pools[pool].site for pool in unfinished):
         try:
-            view = look(index)
-            _check_cluster(
-                index, view, [*(job.id for job in jobs), *(worker.job for worker in workers if worker.job)]
-            )
+            view = look(campaign)
+            _check_cluster(campaign, view, ids)
         except SlurmError as error:
             view = View(warning=f"Slurm did not answer, so running and queued work may have ended: {error}")
     if view.rows is not None:
-        _settle_jobs(index, view, jobs)
+        _close_jobs(store, view, jobs)
     elif assume_gone:
-        index.record(*(dataclasses.replace(job, state="GONE", ended=time.time()) for job in jobs))
+        store.record(*(dataclasses.replace(job, state=JobState.GONE, ended=time.time()) for job in jobs))
     for worker in workers:
         if is_gone(worker, view.rows) or (assume_gone and not _can_tell(worker, view.rows)):
-            _bury(index, worker)
-    _close_attempts(index)
-    if view.rows is not None:
-        _respect_scancel(index)
+            _close_worker(store, worker)
+    _close_attempts(store)
+    if view.rows is not None and (runs := left_by_scancel(campaign)):
+        store.order(Order(cancel=runs, reason="cancelled with scancel"))
     return view
 
 
-def _check_cluster(index: Index, view: View, ids: list[str]) -> None:
+def _check_cluster(campaign: Campaign, view: View, ids: list[str]) -> None:
     """A job's absence means nothing on another cluster that shares the file system."""
     if ids and not view.own and not any(id in (view.rows or {}) for id in ids):
         here = os.environ.get("SLURM_CLUSTER_NAME") or client.config().get("ClusterName")
-        if index.facts.cluster not in ("", here):
-            raise SlurmError(f"this is cluster {here}, and the campaign is on {index.facts.cluster}")
+        if campaign.facts.cluster not in ("", here):
+            raise SlurmError(f"this is cluster {here}, and the campaign is on {campaign.facts.cluster}")
 
 
-def _settle_jobs(index: Index, view: View, jobs: list[Job]) -> None:
-    rows = view.rows or {}
-    for pool, own in view.own.items():  # sent by a command that died before it could say so
-        index.record(
-            *(
-                Job(row.id, pool, row.submitted, order=index.facts.orders)
-                for row in own
-                if row.id not in index.jobs
-            )
-        )
+def _close_jobs(store: Reader, view: View, jobs: list[Job]) -> None:
+    campaign, rows = store.campaign, view.rows or {}
+    for pool, own in view.own.items():
+        unnoted = [row for row in own if row.id not in campaign.jobs]  # their sender died too soon
+        store.record(*(Job(row.id, pool, row.submitted, order=campaign.facts.orders) for row in unnoted))
     live = {row.id for row in view.own_rows()}
-    ends = {
-        job.id: (rows[job.id].state, rows[job.id].ended)
-        for job in jobs
-        if job.id in rows and not rows[job.id].live
-    }
-    forgotten = [job.id for job in jobs if job.id not in live and job.id not in ends]
-    history = {}
-    if forgotten:
-        try:
-            history = client.history(forgotten, index.job_name("").removesuffix("next"))
-        except SlurmError as error:
-            view.warning = f"Slurm keeps no record of how some jobs ended: {error}"
-    for id in forgotten:
-        ends[id] = history.get(id, ("", 0.0))
-        if ends[id][0] not in client.ENDED:
-            # A task that is cancelled while it waits leaves no record anywhere, and no log.
-            siblings = any(other.partition("_")[0] == id.partition("_")[0] for other in (*rows, *history))
-            ends[id] = ("CANCELLED" if siblings and not index.folder.job_log(id).exists() else "GONE", 0.0)
-    index.refresh()  # whoever dismissed a job said so first
+    ends = {row.id: (row.state, row.ended) for job in jobs if (row := rows.get(job.id)) and not row.live}
+    if forgotten := [job.id for job in jobs if job.id not in live and job.id not in ends]:
+        ends |= _ends_in_accounting(store, view, forgotten)
+    store.refresh()  # whoever dismissed a job said so first
     for job in jobs:
-        if job.id in ends and index.jobs[job.id].ended is None:
+        if job.id in ends and campaign.jobs[job.id].ended is None:
             state, ended = ends[job.id]
-            index.record(
-                dataclasses.replace(job, state=state, ended=ended or time.time(), order=index.facts.orders)
+            store.record(
+                dataclasses.replace(job, state=state, ended=ended or time.time(), order=campaign.facts.orders)
             )
 
 
-def _bury(index: Index, worker: Worker) -> None:
-    index.read_journal(f"{worker.id}.jsonl")  # opening it gets past a stale size
-    worker = index.workers[worker.id]
+def _ends_in_accounting(store: Reader, view: View, ids: list[str]) -> dict[str, tuple[JobState, float]]:
+    try:
+        history = client.history(ids, store.campaign.job_name(""))
+    except SlurmError as error:
+        history, view.warning = {}, f"Slurm keeps no record of how some jobs ended: {error}"
+    arrays = {id.partition("_")[0] for id in (*(view.rows or {}), *history)}
+    ends = {}
+    for id in ids:
+        if id in history and not history[id][0].live:
+            ends[id] = history[id]
+        # A task that is cancelled while it waits leaves no record anywhere, and no log.
+        elif id.partition("_")[0] in arrays and not store.folder.job_log(id).exists():
+            ends[id] = JobState.CANCELLED, 0.0
+        else:
+            ends[id] = JobState.GONE, 0.0
+    return ends
+
+
+def _close_worker(store: Reader, worker: Worker) -> None:
+    store.read_journal(f"{worker.id}.jsonl")  # opening it gets past a stale size
+    campaign = store.campaign
+    worker = campaign.workers[worker.id]
     if worker.ended is None:
-        job = index.jobs.get(worker.job)
-        later = any(
-            other.job == worker.job and other.restarts > worker.restarts for other in index.workers.values()
-        )
-        state = job.state if job and not later else ""
-        reason = (worker.job and logged_end(index, worker)) or worker.reason or state or "GONE"
-        index.record(dataclasses.replace(worker, ended=time.time(), reason=reason))
+        job = campaign.jobs.get(worker.job)
+        lives = [other.restarts for other in campaign.workers.values() if other.job == worker.job]
+        state = job.state if job and worker.restarts == max(lives) else None
+        logged = logged_end(store.folder, worker) if worker.job else None
+        reason = logged or worker.reason or state or JobState.GONE
+        store.record(dataclasses.replace(worker, ended=time.time(), reason=reason))
 
 
-def _close_attempts(index: Index) -> None:
-    for attempt in index.open_attempts():
-        worker = index.workers.get(attempt.worker)
+def _close_attempts(store: Reader) -> None:
+    campaign, folder = store.campaign, store.folder
+    for attempt in campaign.open_attempts():
+        worker = campaign.workers.get(attempt.worker)
         if not worker or worker.ended is None:
             continue
         from campaign.state import verdict
 
-        index.read_journal(f"{worker.id}.jsonl")
-        run = index.runs[attempt.run]
-        record = verdict.read_record(index.folder, attempt)
-        here = record.get("host") == os.uname().nodename
-        if run.attempts[-1] is not attempt or (here and _same_process(record["keeper"], record["born"])):
+        store.read_journal(f"{worker.id}.jsonl")
+        run = campaign.runs[attempt.run]
+        record = verdict.read_record(folder, attempt)
+        supervised = record.host == os.uname().nodename and is_alive(record.keeper, record.born)
+        if run.attempts[-1] is not attempt or supervised:
             continue
-        traces = (index.folder.log(run.id, attempt.number), index.folder.record(run.id, attempt.number))
+        traces = (folder.log(run.id, attempt.number), folder.record(run.id, attempt.number))
         ended = max([attempt.started, *(path.stat().st_mtime for path in traces if path.exists())])
         stop = verdict.STOPS.get(worker.reason, verdict.LOST)
-        index.record(
-            verdict.judge(
-                index.folder, run, attempt, index.recipes[attempt.recipe], stop, ended, worker.memory
-            )
-        )
+        recipe = campaign.recipes[attempt.recipe]
+        store.record(verdict.judge(folder, run, attempt, recipe, stop, ended, worker.memory))
 
 
-def cancelled_by_user(index: Index, pool: str) -> list[Job]:
+def cancelled_by_user(campaign: Campaign, pool: str) -> list[Job]:
     """The jobs of a pool that `scancel` has ended since the user last asked for work."""
     return [
         job
-        for job in index.jobs.values()
-        if job.pool == pool and job.state == "CANCELLED" and job.order >= index.facts.asked
+        for job in campaign.jobs.values()
+        if job.pool == pool and job.state is JobState.CANCELLED and job.order >= campaign.facts.asked
     ]
 
 
-def _ended_by_scancel(index: Index, pools: Collection[str]) -> bool:
+def _ended_by_scancel(campaign: Campaign, pools: Collection[str]) -> bool:
     """Whether all workers of these pools have ended, the last of them at the user's hand."""
-    cancelled = [job.ended or 0.0 for pool in pools for job in cancelled_by_user(index, pool)]
-    jobs = [job for job in index.jobs.values() if job.pool in pools]
+    cancelled = [job.ended or 0.0 for pool in pools for job in cancelled_by_user(campaign, pool)]
+    jobs = [job for job in campaign.jobs.values() if job.pool in pools]
     if not cancelled or any(job.ended is None for job in jobs):
         return False
-    started = {worker.job for worker in index.workers.values()}
+    started = {worker.job for worker in campaign.workers.values()}
     return max(cancelled) >= max([job.ended or 0.0 for job in jobs if job.id in started], default=0.0) - 1
 
 
-def _respect_scancel(index: Index) -> None:
-    """When the user has cancelled the last worker of a pool, or of all, what was left for it is cancelled."""
-    pending = [pool for pool in index.tally(State.PENDING) if index.pools[pool].site]
-    if not _ended_by_scancel(index, index.pools):
-        pending = [pool for pool in pending if _ended_by_scancel(index, [pool])]
-    if pending:
-        waiting = [run for run in index.current() if run.state is State.PENDING]
-        index.order(
-            {"cancel": [run.id for run in waiting if index.pool_of(run).key in pending], "reason": SCANCEL}
-        )
+def left_by_scancel(campaign: Campaign) -> list[str]:
+    """The pending runs of each pool whose last worker the user has cancelled. They count as cancelled too."""
+    pools = [pool for pool in campaign.tally(State.PENDING) if campaign.pools[pool].site]
+    if not _ended_by_scancel(campaign, campaign.pools):
+        pools = [pool for pool in pools if _ended_by_scancel(campaign, [pool])]
+    runs = campaign.current() if pools else []
+    return [run.id for run in runs if run.state is State.PENDING and campaign.pool_of(run).key in pools]

@@ -17,6 +17,8 @@ RESERVED = 2  # queue slots: the follow-up job, and the successor that it or a w
 
 @dataclass(frozen=True)
 class Size:
+    """A number of workers, and the reason for it."""
+
     workers: int
     why: str
 
@@ -43,6 +45,8 @@ def useful(runs: int, per_worker: int, options: dict[str, str], limits: Limits, 
 
 @dataclass(frozen=True)
 class Room:
+    """What a cap on queued jobs leaves for a campaign."""
+
     free: int  # queue slots now
     workers: int  # that the campaign may have in all
     why: str
@@ -71,13 +75,3 @@ def share(wanted: dict[str, int], have: dict[str, int], slots: int) -> dict[str,
             break
         given[min(short, key=lambda pool: have[pool] + given[pool])] += 1
     return given
-
-
-def fit_time(options: dict[str, str], limits: Limits) -> tuple[dict[str, str], str]:
-    """Cut the time to what is allowed, and say so. Slurm would refuse more, or keep it waiting for ever."""
-    asked = units.seconds(options.get("time", ""))
-    if asked is None or not limits.wall or 0 < asked <= limits.wall.value:
-        return options, ""
-    allowed = units.clock(limits.wall.value)
-    note = f"Asking for {allowed}, not {options['time']}: {limits.wall.source} allows no more."
-    return options | {"time": allowed}, note

@@ -12,21 +12,30 @@ from dataclasses import dataclass
 
 from campaign import units
 from campaign.errors import CampaignError
+from campaign.state.records import JobState
 
 PATIENCE = 90  # seconds; Slurm's own clients give up sooner
-ENDED = {
-    "BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY",
-    "PREEMPTED", "TIMEOUT",
-}  # fmt: skip
 KEPT = {"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT"}  # these say where the cluster is
 QUEUE_FIELDS = (
     "JobArrayID State RestartCnt SubmitTime StartTime EndTime TimeLeft PreemptTime "
     "Account QOS Partition Reason Name"
 )
+OVER_A_CAP = re.compile(r"Submit\w*Limit|job submit limit|Invalid job array specification")
+NO_ANSWER = re.compile(r"timed out|Unable to contact|temporarily|Transport endpoint|Zero Bytes|no answer")
 
 
 class SlurmError(CampaignError):
     """A Slurm command failed. The message holds its own words."""
+
+    @property
+    def over_a_cap(self) -> bool:
+        """Whether the queue, or an array, may not hold so many of the user's jobs."""
+        return bool(OVER_A_CAP.search(str(self)))
+
+    @property
+    def passing(self) -> bool:
+        """Whether Slurm might accept the same job later."""
+        return self.over_a_cap or bool(NO_ANSWER.search(str(self)))
 
 
 @dataclass(frozen=True)
@@ -34,7 +43,7 @@ class Row:
     """A job, or one task of an array, as the controller sees it."""
 
     id: str
-    state: str
+    state: JobState
     restarts: int = 0
     submitted: float = 0.0  # Unix time; 0 if unknown
     started: float = 0.0
@@ -49,8 +58,11 @@ class Row:
 
     @property
     def live(self) -> bool:
-        """Any state that we do not know to be an end counts as life."""
-        return self.state not in ENDED
+        return self.state.live
+
+    @property
+    def waiting(self) -> bool:
+        return self.state is JobState.PENDING
 
 
 def environment() -> dict[str, str]:
@@ -110,7 +122,7 @@ def parse_queue(text: str) -> dict[str, Row]:
             id, state, restarts, submitted, started, ended, left, preempted, *words = parts
             moments = _moment(submitted), _moment(started), _moment(ended)
             rows[id] = Row(
-                id, state, int(restarts), *moments, units.seconds(left), preempted.isdigit(), *words
+                id, JobState(state), int(restarts), *moments, units.seconds(left), preempted.isdigit(), *words
             )
     if "|" in text and not rows:  # to take this for an empty queue would declare every worker dead
         raise SlurmError(f"squeue printed something unexpected: {text[:200]}")
@@ -135,18 +147,18 @@ def _tasks(id: str) -> list[str]:
     return [f"{match[1]}_{task}" for span in spans for task in range(int(span[0]), int(span[-1]) + 1)]
 
 
-def parse_history(text: str, prefix: str = "") -> dict[str, tuple[str, float]]:
+def parse_history(text: str, prefix: str = "") -> dict[str, tuple[JobState, float]]:
     """State and end time by task, for jobs whose name has the prefix (ids are reused)."""
     lines = [line.split("|", 3) for line in text.splitlines() if line.count("|") >= 3]
-    found: dict[str, tuple[str, float]] = {}
+    found: dict[str, tuple[JobState, float]] = {}
     # A range can be stale, so a task's own row goes last and wins.
     for id, state, ended, name in sorted(lines, key=lambda line: "[" not in line[0]):
         if name.startswith(prefix):
-            found |= dict.fromkeys(_tasks(id), (state.partition(" ")[0], _moment(ended)))
+            found |= dict.fromkeys(_tasks(id), (JobState(state.partition(" ")[0]), _moment(ended)))
     return found
 
 
-def history(ids: Iterable[str], prefix: str) -> dict[str, tuple[str, float]]:
+def history(ids: Iterable[str], prefix: str) -> dict[str, tuple[JobState, float]]:
     # sacct prints nothing for a task inside a range, so ask for whole arrays.
     arrays = ",".join(sorted({id.partition("_")[0] for id in ids}))
     return parse_history(

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from campaign import units
 from campaign.slurm import client
 from campaign.slurm.client import Row, SlurmError
+from campaign.state.records import Pool
 
 Record = dict[str, str]
 ASSOCIATION = (
@@ -22,6 +23,8 @@ QOS = "Name,MaxSubmitPU,MaxSubmitPA,GrpSubmit,MaxJobsPU,MaxWall,MaxTRESPU,GrpTRE
 
 @dataclass(frozen=True)
 class Limit:
+    """One limit, and the QOS, account or partition that sets it."""
+
     value: int
     source: str
     qos: str = ""  # where set, only the jobs of this QOS, account or partition count against it
@@ -38,6 +41,8 @@ class Limit:
 
 @dataclass
 class Limits:
+    """All that limits the jobs with one header."""
+
     submitted: list[Limit] = field(default_factory=list)
     running: Limit | None = None
     gpus: Limit | None = None
@@ -109,6 +114,10 @@ def _resource(name: str) -> Callable[[str], int | None]:
 
 def _lowest(limits: Iterable[Limit]) -> Limit | None:
     return min(limits, key=lambda limit: limit.value, default=None)
+
+
+def of(pool: Pool, known: Tables | None = None) -> Limits:
+    return derive(known or tables(), pool.options, pool.settings)
 
 
 def derive(known: Tables, options: dict[str, str], settings: dict[str, str]) -> Limits:
@@ -188,3 +197,13 @@ def derive(known: Tables, options: dict[str, str], settings: dict[str, str]) -> 
         nodes=sum(int(each.get("TotalNodes", 0)) for each in partitions),
         needs_gpu=bool(find(gpus, "MinTRES")),
     )
+
+
+def fit_time(options: dict[str, str], limits: Limits) -> tuple[dict[str, str], str]:
+    """Cut the time to what is allowed, and say so. Slurm would refuse more, or keep it waiting for ever."""
+    asked = units.seconds(options.get("time", ""))
+    if asked is None or not limits.wall or 0 < asked <= limits.wall.value:
+        return options, ""
+    allowed = units.clock(limits.wall.value)
+    note = f"Asking for {allowed}, not {options['time']}: {limits.wall.source} allows no more."
+    return options | {"time": allowed}, note

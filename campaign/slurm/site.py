@@ -28,6 +28,8 @@ GPU_GRES = re.compile(r"gpu(:(?![0-9]+$)[^:]+)?(?::([0-9]+))?")
 
 @dataclass
 class Site:
+    """A site file, taken apart."""
+
     name: str
     options: dict[str, str] = field(default_factory=dict)  # long names; a bare flag has ""
     settings: dict[str, str] = field(default_factory=dict)

@@ -16,6 +16,8 @@ def home() -> Path:
 
 @dataclass(frozen=True)
 class Folder:
+    """The paths inside one campaign's folder."""
+
     path: Path
 
     @property
@@ -39,7 +41,7 @@ class Folder:
         return self.path / "attempts"
 
     @property
-    def turns(self) -> Path:
+    def leases(self) -> Path:
         return self.path / "turns"
 
     @property
@@ -59,6 +61,10 @@ class Folder:
 
     def code(self, version: str) -> Path:
         return self.path / "code" / version
+
+    def start_script(self, runtime: str) -> Path:
+        """What starts workers and runs, in a frozen copy of this package."""
+        return self.code(runtime) / "campaign/worker/start.py"
 
     def run_dir(self, run: str) -> Path:
         return self.path / "runs" / run
@@ -81,7 +87,7 @@ class Folder:
         return self.slurm / f"{job}.log"
 
     def make(self) -> None:
-        for path in (self.orders, self.journals, self.attempts, self.turns):
+        for path in (self.orders, self.journals, self.attempts, self.leases):
             path.mkdir(parents=True, exist_ok=True)
 
 

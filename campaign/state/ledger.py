@@ -1,12 +1,13 @@
-"""The SQLite ledger: a stored Index, so that a command reads only what is new.
+"""The SQLite ledger: the replayed state, stored so that a command reads only what is new.
 
-Shared file systems have no dependable locks, so SQLite never touches the file. The database is read into
-memory, changed there, and written back by a rename. Of two commands at once the later wins, and what the
-other had folded in is simply read again from the journals.
+Shared file systems have no dependable locks, so the file is never changed in place. It is copied into
+memory, changed there, and replaced by a rename. Of two commands at once the later wins, and what the other
+had replayed is simply read again from the journals.
 """
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import json
 import os
@@ -14,20 +15,23 @@ import sqlite3
 import sys
 import typing
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sql
 from sqlalchemy.pool import StaticPool
 
 from campaign.files import replacing
-from campaign.scheduling.reconcile import View, settle
-from campaign.state.folder import Folder
-from campaign.state.index import Facts, Index, attempt_from
-from campaign.state.records import Attempt, Group, Job, Pool, Recipe, RunRecord, State, Worker, plain
+from campaign.state.campaign import Campaign
+from campaign.state.records import Attempt, Facts, Group, Job, Pool, Recipe, RunRecord, Worker, build, plain
+from campaign.state.store import Reader
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
 BATCH = 2_000  # rows written at once, to bound the memory
 SCHEMA = sql.MetaData()
+UNUSABLE = (sqlite3.Error, sql.exc.SQLAlchemyError, ValueError, LookupError, TypeError)
+# The few records of these kinds are kept as JSON in the table `meta`.
+SMALL: dict[str, type] = {"groups": Group, "recipes": Recipe, "pools": Pool}
 
 
 def _table(name: str, record: type, *keys: str) -> sql.Table:
@@ -54,32 +58,37 @@ WORKERS = _table("workers", Worker, "id")
 JOBS = _table("jobs", Job, "id")
 
 
+def _unlocked(path: Path, mode: str) -> contextlib.closing[sqlite3.Connection]:
+    """A connection that takes no lock. `serialize` would be simpler, but many clusters' SQLite lacks it."""
+    return contextlib.closing(sqlite3.connect(f"{path.as_uri()}?vfs=unix-none&mode={mode}", uri=True))
+
+
 class Ledger:
-    def __init__(self, folder: Folder, read_only: bool = False) -> None:
-        self.path = folder.ledger
-        self.index = Index(folder, read_only=read_only)
-        self._stored = ""
+    """Fills a new Reader or Writer from the stored state and the files, and stores it again."""
+
+    def __init__(self, store: Reader) -> None:
+        self.store, self.path = store, store.folder.ledger
+        self._saved = ""  # how far the files had been read when the database was made
         self._connect()
         try:
-            self._database.deserialize(self.path.read_bytes() or b"empty")
-            self._load()
-        except (OSError, sqlite3.Error, sql.exc.SQLAlchemyError, ValueError, LookupError, TypeError) as error:
-            if not isinstance(error, FileNotFoundError):
-                reason = getattr(error, "orig", error)
-                print(
-                    f"The ledger {self.path} is unusable ({reason}). Rebuilding it from the run files.",
-                    file=sys.stderr,
-                )
-            self.index = Index(folder, read_only=read_only)
+            if self.path.exists():
+                self._load()
+        except UNUSABLE as error:
+            reason = getattr(error, "orig", error)
+            message = f"The ledger {self.path} is unusable ({reason}). Rebuilding it from the run files."
+            print(message, file=sys.stderr)
+        if not self._saved:
             self._connect()
-        self.index.refresh()
+        self._changed = store.campaign.subscribe()
+        store.refresh()
 
     def _connect(self) -> None:
         self._database = sqlite3.connect(":memory:")
         self._engine = sql.create_engine("sqlite://", creator=lambda: self._database, poolclass=StaticPool)
 
     def _load(self) -> None:
-        index = self.index
+        with _unlocked(self.path, "ro") as file:
+            file.backup(self._database)
         with self._engine.connect() as connection:
 
             def rows(table: sql.Table) -> Iterator[dict[str, Any]]:
@@ -87,80 +96,58 @@ class Ledger:
                 return (dict(zip(names, row, strict=True)) for row in connection.execute(table.select()))
 
             version = connection.exec_driver_sql("PRAGMA user_version").scalar()
+            if not version:
+                raise ValueError("it is empty")
             if version != SCHEMA_VERSION:
-                raise ValueError(f"its schema version is {version}, not {SCHEMA_VERSION}")
+                return
             if (verdict := connection.exec_driver_sql("PRAGMA quick_check(1)").scalar()) != "ok":
                 raise ValueError(verdict)
             meta = {row["key"]: json.loads(row["value"]) for row in rows(META)}
-            index.facts, index.offsets = Facts(**meta["facts"]), meta["offsets"]
-            index.groups = {each["name"]: Group(**each) for each in meta["groups"]}
-            index.recipes = {each["key"]: Recipe(**each) for each in meta["recipes"]}
-            index.pools = {each["key"]: Pool(**each) for each in meta["pools"]}
-            index.workers = {row["id"]: Worker(**row) for row in rows(WORKERS)}
-            index.jobs = {row["id"]: Job(**row) for row in rows(JOBS)}
-            states = {state.value: state for state in State}
-            for row in rows(RUNS):
-                row["state"] = states[row["state"]]
-                index.runs[row["id"]] = RunRecord(**row)
-            for attempt in sorted(map(attempt_from, rows(ATTEMPTS)), key=lambda attempt: attempt.number):
-                index.runs[attempt.run].attempts.append(attempt)
-        self._stored = self._mark()
+            campaign = Campaign(self.store.folder.name, build(Facts, meta["facts"]))
+            for name, kind in SMALL.items():
+                setattr(campaign, name, {key: build(kind, each) for key, each in meta[name].items()})
+            campaign.workers = {row["id"]: build(Worker, row) for row in rows(WORKERS)}
+            campaign.jobs = {row["id"]: build(Job, row) for row in rows(JOBS)}
+            campaign.runs = {row["id"]: build(RunRecord, row) for row in rows(RUNS)}
+            for attempt in sorted(
+                (build(Attempt, row) for row in rows(ATTEMPTS)), key=lambda each: each.number
+            ):
+                campaign.runs[attempt.run].attempts.append(attempt)
+        self.store.campaign, self.store.offsets = campaign, meta["offsets"]
+        self.store.last_order = campaign.facts.orders
+        self._saved = self._progress()
 
-    def _mark(self) -> str:
-        return json.dumps([self.index.facts.orders, self.index.offsets], sort_keys=True)
+    def _progress(self) -> str:
+        return json.dumps([self.store.last_order, self.store.offsets], sort_keys=True)
 
     def save(self) -> None:
-        """Store what is new. A failure loses nothing, so it is only mentioned."""
-        index = self.index
-        if index.read_only:
+        """Store what is new, where we may. A failure loses nothing, so it is only mentioned."""
+        if self._progress() == self._saved or not os.access(self.path.parent, os.W_OK):
             return
-        index.refresh()
-        if self._mark() == self._stored:
-            return
-        meta = {
-            "schema_version": SCHEMA_VERSION,
-            "facts": plain(index.facts),
-            "offsets": index.offsets,
-            **{
-                name: [plain(each) for each in getattr(index, name).values()]
-                for name in ("groups", "recipes", "pools")
-            },
-        }
-        runs = [index.runs[id] for id in index.changed]
+        campaign = self.store.campaign
+        meta = {"schema_version": SCHEMA_VERSION, "offsets": self.store.offsets}
+        meta |= {name: getattr(campaign, name) for name in ("facts", *SMALL)}
+        runs = [campaign.runs[id] for id in self._changed]
         with self._engine.begin() as connection:
 
-            def store(table: sql.Table, rows: Iterable[dict[str, Any]]) -> None:
+            def insert(table: sql.Table, rows: Iterable[dict[str, Any]]) -> None:
                 remaining = iter(rows)
                 while values := list(itertools.islice(remaining, BATCH)):
                     connection.execute(table.insert().prefix_with("OR REPLACE"), values)
 
-            if not self._stored:
+            if not self._saved:
                 SCHEMA.create_all(connection)
                 connection.exec_driver_sql(f"PRAGMA user_version = {SCHEMA_VERSION}")
-            store(META, ({"key": key, "value": json.dumps(value)} for key, value in meta.items()))
-            store(RUNS, map(plain, runs))
-            store(ATTEMPTS, (plain(attempt) for run in runs for attempt in run.attempts))
-            store(WORKERS, map(plain, index.workers.values()))
-            store(JOBS, map(plain, index.jobs.values()))
-        index.changed.clear()
-        self._stored = self._mark()
+            insert(META, ({"key": key, "value": json.dumps(meta[key], default=plain)} for key in meta))
+            insert(RUNS, map(plain, runs))
+            insert(ATTEMPTS, (plain(attempt) for run in runs for attempt in run.attempts))
+            insert(WORKERS, map(plain, campaign.workers.values()))
+            insert(JOBS, map(plain, campaign.jobs.values()))
+        self._changed.clear()
+        self._saved = self._progress()
         try:
-            with replacing(self.path) as temporary:
-                temporary.write_bytes(self._database.serialize())
-        except OSError as error:
-            print(
-                f"The ledger {self.path} could not be saved ({error.strerror}). No result is lost.",
-                file=sys.stderr,
-            )
-
-
-def observe(folder: Folder) -> tuple[Index, View]:
-    """A campaign as it is now: also someone else's, or one on a full disk."""
-    ledger = Ledger(folder, read_only=not os.access(folder.journals, os.W_OK))
-    try:
-        view = settle(ledger.index)
-    except OSError:
-        ledger.index.read_only = True
-        view = settle(ledger.index)
-    ledger.save()
-    return ledger.index, view
+            with replacing(self.path) as temporary, _unlocked(temporary, "rwc") as file:
+                file.execute("PRAGMA journal_mode = OFF")
+                self._database.backup(file)
+        except (OSError, sqlite3.Error) as error:
+            print(f"The ledger {self.path} could not be saved ({error}). No result is lost.", file=sys.stderr)

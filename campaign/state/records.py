@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from enum import StrEnum
+import functools
+import typing
+from collections.abc import Callable
+from dataclasses import dataclass, field, is_dataclass
+from enum import EnumType, StrEnum
 from typing import Any, TypeVar
 
 Record = TypeVar("Record")
+FOLLOW_UP = "next"  # in place of a pool's key, for the job that waits until all workers have ended
 
 
 class State(StrEnum):
+    """Where a run stands."""
+
     PENDING = "pending"
     RUNNING = "running"
     SUCCEEDED = "succeeded"
@@ -21,6 +27,8 @@ UNFINISHED = (State.PENDING, State.RUNNING)
 
 
 class Cause(StrEnum):
+    """Why an attempt gave no result."""
+
     ERROR = "error"
     TIMEOUT = "timeout"
     OUT_OF_MEMORY = "out_of_memory"
@@ -38,6 +46,70 @@ class Outcome(StrEnum):
     INTERRUPTED = "interrupted"  # not the run's fault: costs no retry
     FINAL = "final"  # a failure that another attempt would only repeat
     CANCELLED = "cancelled"
+
+
+class JobState(StrEnum):
+    """Slurm's word for the state of a job, or one of ours. It also says why a worker left."""
+
+    PENDING = "PENDING"
+    RUNNING = "RUNNING"
+    COMPLETING = "COMPLETING"
+    OTHER = "OTHER"  # any word of Slurm's that is not listed; it counts as alive
+    BOOT_FAIL = "BOOT_FAIL"
+    CANCELLED = "CANCELLED"
+    COMPLETED = "COMPLETED"
+    DEADLINE = "DEADLINE"
+    FAILED = "FAILED"
+    NODE_FAIL = "NODE_FAIL"
+    OUT_OF_MEMORY = "OUT_OF_MEMORY"
+    PREEMPTED = "PREEMPTED"
+    TIMEOUT = "TIMEOUT"
+    DISMISSED = "DISMISSED"  # cancelled by us, as it was not needed
+    REFUSED = "REFUSED"  # by sbatch
+    GONE = "GONE"  # nobody knows how it ended
+
+    @classmethod
+    def _missing_(cls, value: object) -> JobState:
+        return cls.OTHER
+
+    @property
+    def live(self) -> bool:
+        return self in (JobState.PENDING, JobState.RUNNING, JobState.COMPLETING, JobState.OTHER)
+
+
+class Role(StrEnum):
+    """What a job or child process of ours is started to do."""
+
+    WORKER = "worker"
+    LOCAL = "local"  # a worker on this machine
+    FOLLOW_UP = "follow-up"
+
+
+@dataclass(slots=True)
+class Request:
+    """The arguments of `submit`. They are stored, so that `retry` can read the same manifest again."""
+
+    manifest: str
+    cwd: str
+    sets: list[str] = field(default_factory=list)
+    site: str | None = None
+    local: bool = False
+    source: str = ""  # the manifest's bytes as Latin-1, in case the file goes
+
+
+@dataclass(slots=True)
+class Facts:
+    """What the orders say of the campaign as a whole."""
+
+    token: str = ""  # in the name of each of its Slurm jobs
+    user: str = ""
+    cluster: str = ""
+    note: str = ""
+    request: Request | None = None
+    workers: int | None = None  # the most that the user wants
+    orders: int = 0  # the number of the last order
+    asked: int = 0  # the last order by which the user asked for work
+    excluded: list[str] = field(default_factory=list)  # nodes
 
 
 @dataclass(slots=True)
@@ -89,10 +161,13 @@ class Pool:
     per_process: int
     python: str  # the interpreter that submitted
     runtime: str  # the snapshot of this package that its workers run
+    gpus: int | None = None  # as the manifest asks; with 0, the machine's cards are hidden
 
 
 @dataclass(slots=True)
 class Attempt:
+    """One execution of a run."""
+
     run: str
     number: int  # from 1
     worker: str
@@ -125,6 +200,8 @@ class Attempt:
 
 @dataclass(slots=True)
 class RunRecord:
+    """A cell and a seed, with all that has happened to it."""
+
     id: str
     group: str
     seed: int
@@ -133,6 +210,7 @@ class RunRecord:
     position: int | None = None  # its place in the plan; None once the manifest no longer names it
     floor: int = 0  # attempts up to this number came before the last `retry`, and are forgiven
     stopped: str = ""  # why it was cancelled, or its group stopped early
+    halted: bool = False  # whether its group stopped early, because no run of it could start
     state: State = State.PENDING
     attempts: list[Attempt] = field(default_factory=list)
 
@@ -165,7 +243,7 @@ class Worker:
     queued: float = 0.0  # seconds that it waited for its allocation
     started: float = 0.0
     ended: float | None = None
-    reason: str = ""  # why it ended
+    reason: JobState | None = None  # why it ended, or is about to
 
 
 @dataclass(slots=True)
@@ -173,13 +251,16 @@ class Job:
     """One array task or plain job that was sent to Slurm."""
 
     id: str
-    pool: str = ""  # empty for the follow-up
+    pool: str  # a key, or FOLLOW_UP
     sent: float = 0.0
     seen: int = 0  # how many attempts had been made by then
     ended: float | None = None
-    state: str = ""  # Slurm's last word; or DISMISSED by us, REFUSED by sbatch, GONE where nobody knows
+    state: JobState | None = None  # how it ended
     detail: str = ""  # why it was refused
     order: int = 0  # the last order when it was sent or, once ended, when that was noticed
+
+
+Event = Attempt | Worker | Job
 
 
 def plain(record: Any) -> dict[str, Any]:
@@ -187,9 +268,28 @@ def plain(record: Any) -> dict[str, Any]:
     return {name: getattr(record, name) for name in record.__slots__}
 
 
+@functools.cache
+def _converters(kind: type) -> list[tuple[str, Callable[[Any], Any]]]:
+    """The fields that JSON and SQLite hold as text or a mapping, each with what gives it its type back."""
+    found: list[tuple[str, Callable[[Any], Any]]] = []
+    for name, annotation in typing.get_type_hints(kind).items():
+        inner = (
+            annotation if typing.get_origin(annotation) in (None, list) else typing.get_args(annotation)[0]
+        )
+        if isinstance(inner, EnumType):
+            found.append((name, functools.cache(inner)))
+        elif isinstance(inner, type) and is_dataclass(inner):
+            found.append((name, functools.partial(build, inner)))
+    return found
+
+
 def build(kind: type[Record], values: dict[str, Any]) -> Record:
     """A record from stored fields. A later release may add some, while a worker of this one still runs."""
     try:
-        return kind(**values)
+        record = kind(**values)
     except TypeError:
-        return kind(**{name: value for name, value in values.items() if hasattr(kind, name)})
+        record = kind(**{name: value for name, value in values.items() if hasattr(kind, name)})
+    for name, convert in _converters(kind):  # type: ignore[arg-type]
+        if name in values:
+            setattr(record, name, convert(values[name]) if values[name] else None)
+    return record

@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from campaign.files import read_lines, tail
-from campaign.state.folder import Folder, find
+from campaign.state.campaign import Campaign
+from campaign.state.folder import Folder
 from campaign.state.records import Attempt, Group, RunRecord, Worker
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 @dataclass
@@ -24,6 +20,11 @@ class Results:
     runs: list[RunRecord]
     workers: list[Worker] = field(default_factory=list)
     note: str = ""  # the manifest's own words, to be shown first
+
+    @classmethod
+    def of(cls, folder: Folder, campaign: Campaign) -> Results:
+        workers = list(campaign.workers.values())
+        return cls(folder, campaign.groups, campaign.current(), workers, campaign.facts.note)
 
     @property
     def name(self) -> str:
@@ -47,20 +48,3 @@ class Results:
 
     def log_tail(self, attempt: Attempt, lines: int = 12) -> str:
         return "\n".join(tail(self.folder.log(attempt.run, attempt.number)).splitlines()[-lines:])
-
-
-def read(name: str | os.PathLike[str] | None = None) -> Results:
-    """The results of a campaign, by name or folder. The default is the one submitted last."""
-    from campaign.state.ledger import observe
-
-    index, _ = observe(find(name))
-    return Results(
-        index.folder, index.groups, index.current(), list(index.workers.values()), index.facts.note
-    )
-
-
-def load(name: str | os.PathLike[str] | None = None) -> pd.DataFrame:
-    """A row for each run, with its parameters and metrics: the table of `runs.csv`, up to date."""
-    from campaign.report.tables import runs_table
-
-    return runs_table(read(name))

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from campaign.state.records import Attempt, Cause, Outcome, Recipe, RunRecord, State
 
-HALTED = "stopped early: "
-
 
 def recent(run: RunRecord) -> list[Attempt]:
     """The attempts since the run was last retried."""
@@ -29,14 +27,14 @@ def state(run: RunRecord, recipe: Recipe) -> State:
         or outcomes.count(Outcome.FAILED) > recipe.retries
         or outcomes.count(Outcome.INTERRUPTED) > recipe.interruptions
         or sum(each.cause is Cause.OUT_OF_MEMORY and not each.shared for each in attempts) > 1
-        or (run.stopped.startswith(HALTED) and Outcome.FAILED in outcomes)
+        or (run.halted and Outcome.FAILED in outcomes)
     ):
         return State.FAILED
     return State.CANCELLED if run.stopped else State.PENDING
 
 
 def needs_solitude(run: RunRecord) -> bool:
-    """Whether company may have harmed it: then it gets the card and the process to itself."""
+    """True if sharing a GPU or a process may have caused a failure. It then gets both to itself."""
     return any(
         attempt.cause is Cause.OUT_OF_MEMORY
         or (

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from campaign import units
 from campaign.errors import InputError, suggest
-from campaign.manifest import marks
-from campaign.state.index import Index
+from campaign.state.campaign import Campaign
 from campaign.state.records import Group, RunRecord
+from campaign.units import label
 
 
 def _value(run: RunRecord, key: str) -> Any:
@@ -24,7 +25,7 @@ def _matches(value: Any, text: str) -> bool:
             return float(first) <= value <= float(last if dots else first)
         except ValueError:
             return False
-    return marks.text(value) == text
+    return label(value) == text
 
 
 def select(runs: list[RunRecord], terms: Sequence[str]) -> list[RunRecord]:
@@ -40,21 +41,23 @@ def select(runs: list[RunRecord], terms: Sequence[str]) -> list[RunRecord]:
         wanted = {text, *text.split(",")}
         runs = [run for run in having if any(_matches(_value(run, key), each) for each in wanted)]
         if not runs:
-            values = dict.fromkeys(marks.text(_value(run, key)) for run in having)
+            values = dict.fromkeys(label(_value(run, key)) for run in having)
             raise InputError(f"No run matches {' '.join(terms)}. {suggest(text, list(values)[:1000])}")
     return runs
 
 
-def one(index: Index, terms: Sequence[str]) -> RunRecord:
+def one(campaign: Campaign, terms: Sequence[str]) -> RunRecord:
     """The one run that an id prefix, or some terms, name."""
     if len(terms) == 1 and "=" not in terms[0]:
-        found = [run for run in index.runs.values() if run.id.startswith(terms[0])]
+        found = [run for run in campaign.runs.values() if run.id.startswith(terms[0])]
         if not found:
-            raise InputError(f"No run of {index.folder.name} has an id that starts with '{terms[0]}'.")
+            raise InputError(f"No run of {campaign.name} has an id that starts with '{terms[0]}'.")
     else:
-        found = select(index.current(), terms)
+        found = select(campaign.current(), terms)
     if len(found) > 1:
-        listed = "".join(f"\n  {run.id}  {describe(run, index.groups.get(run.group))}" for run in found[:10])
+        listed = "".join(
+            f"\n  {run.id}  {describe(run, campaign.groups.get(run.group))}" for run in found[:10]
+        )
         raise InputError(f"{len(found):,} runs match; name one:{listed}")
     return found[0]
 
@@ -69,10 +72,9 @@ def printable(text: str) -> str:
 
 
 def cell_name(run: RunRecord, group: Group | None) -> str:
-    """A run's grid values. Words speak for themselves, and numbers need their axis."""
-    values = [(axis, run.params.get(axis)) for axis in (group.grid if group else ())]
-    words = [value if isinstance(value, str) else f"{axis}={marks.text(value)}" for axis, value in values]
-    return printable(" ".join(words))
+    return printable(
+        units.cell_name({axis: run.params.get(axis) for axis in group.grid} if group else {}, " ")
+    )
 
 
 def describe(run: RunRecord, group: Group | None) -> str:

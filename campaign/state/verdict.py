@@ -10,14 +10,14 @@ import json
 import math
 import re
 import signal
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from enum import StrEnum
 
 from campaign import files, units
 from campaign.run import numbers
 from campaign.state import rules
 from campaign.state.folder import Folder
-from campaign.state.records import Attempt, Cause, Outcome, Recipe, RunRecord
+from campaign.state.records import Attempt, Cause, JobState, Outcome, Recipe, RunRecord, build
 
 MOST_METRICS_BYTES = 1 << 20
 CARD_FULL = re.compile(
@@ -28,6 +28,35 @@ DISK_FULL = re.compile(r"No space left on device|Disk quota exceeded")
 KILLED = re.compile(r"Killed|SIGKILL|exit code 137")
 ERROR_LINE = re.compile(r"^[\w.]*(Error|Exception|Exit|Interrupt)\b.*", re.MULTILINE)
 NOT_CHECKPOINTS = re.compile(r".*\.(log|out|err)|.*tfevents.*")
+
+
+class Raised(StrEnum):
+    """The kind of exception that ended a task function."""
+
+    DIVERGED = "diverged"
+    INPUT = "input"
+    CRASH = "crash"
+
+
+@dataclass(slots=True)
+class Trace:
+    """What the run's process and its supervisor wrote into an attempt's record. Later lines win."""
+
+    keeper: int = 0  # the supervisor's process id
+    born: str = ""  # tells that process from a later one with its id
+    host: str = ""
+    together: bool = False  # whether other seeds shared the process
+    progress: dict[str, float] | None = None  # the last that was logged
+    packages: dict[str, str] | None = None
+    result: dict[str, float] | None = None
+    flags: dict[str, str] = field(default_factory=dict)
+    error: str | None = None
+    kind: Raised | None = None
+    stopped: bool = False  # whether the task saw a request to stop
+    asked: bool = False  # whether the process was sent one
+    exit: int | None = None
+    peak: int | None = None  # bytes of memory
+    oom: bool = False  # whether the kernel killed for memory in our control group meanwhile
 
 
 @dataclass(frozen=True)
@@ -45,15 +74,15 @@ NODE_FAILED = Stop(Outcome.INTERRUPTED, Cause.NODE_FAILURE, "the node failed")
 LOST = Stop(Outcome.INTERRUPTED, Cause.LOST, "its worker died")
 OUT_OF_MEMORY = Stop(Outcome.FAILED, Cause.OUT_OF_MEMORY, "killed for using too much memory")
 CANCELLED = Stop(Outcome.CANCELLED, None, "cancelled")
-# By Slurm's word for a job's end, which is also the reason that a worker gives for leaving.
-STOPS = {
-    "TIMEOUT": TIME_LIMIT,
-    "DEADLINE": TIME_LIMIT,
-    "PREEMPTED": PREEMPTED,
-    "NODE_FAIL": NODE_FAILED,
-    "BOOT_FAIL": NODE_FAILED,
-    "OUT_OF_MEMORY": OUT_OF_MEMORY,
-    "CANCELLED": CANCELLED,
+# By the way that its job ended, or its worker left.
+STOPS: dict[JobState | None, Stop] = {
+    JobState.TIMEOUT: TIME_LIMIT,
+    JobState.DEADLINE: TIME_LIMIT,
+    JobState.PREEMPTED: PREEMPTED,
+    JobState.NODE_FAIL: NODE_FAILED,
+    JobState.BOOT_FAIL: NODE_FAILED,
+    JobState.OUT_OF_MEMORY: OUT_OF_MEMORY,
+    JobState.CANCELLED: CANCELLED,
 }
 
 
@@ -65,10 +94,9 @@ def checkpoint_of(folder: Folder, run: str) -> str:
         return ""
 
 
-def read_record(folder: Folder, attempt: Attempt) -> dict[str, Any]:
-    """An attempt's record as one mapping, in which later lines win."""
+def read_record(folder: Folder, attempt: Attempt) -> Trace:
     lines, _ = files.read_lines(folder.record(attempt.run, attempt.number))
-    return {key: value for line in lines for key, value in line.items()}
+    return build(Trace, {key: value for line in lines for key, value in line.items()})
 
 
 def _counters(folder: Folder, attempt: Attempt) -> list[dict[str, float]]:
@@ -105,11 +133,11 @@ def _metrics_file(folder: Folder, attempt: Attempt, recipe: Recipe) -> dict[str,
         raise ValueError(f"metrics.json cannot be read: {error}") from None
 
 
-def _crash(record: dict[str, Any], log: str) -> str:
+def _crash(record: Trace, log: str) -> str:
     """One line that says what went wrong."""
-    if "error" in record:
-        return str(record["error"])
-    code: int = record["exit"]
+    if record.error is not None:
+        return record.error
+    code = record.exit or 0
     if code < 0:
         return f"killed by signal {-code} ({signal.strsignal(-code)})"
     if code == 0:
@@ -126,27 +154,24 @@ def _memory_advice(detail: str, peak: int | None, allocated: int) -> str:
     return f"ask for `memory: {max(1, math.ceil(2 * known))}G` under resources{had}: {detail}"
 
 
-def _failure(record: dict[str, Any], stop: Stop | None, log: str) -> Stop:
-    kind = record.get("kind")
-    if kind == "diverged":
-        return Stop(Outcome.FINAL, Cause.DIVERGED, record["error"])
-    if stop and not (stop is LOST and ("error" in record or ("exit" in record and not record.get("asked")))):
+def classify(record: Trace, stop: Stop | None, log: str) -> Stop:
+    """Why an attempt gave no result, and what that should cost its run."""
+    if record.kind is Raised.DIVERGED:
+        return Stop(Outcome.FINAL, Cause.DIVERGED, record.error or "")
+    crashed = record.error is not None or (record.exit is not None and not record.asked)
+    if stop and not (stop is LOST and crashed):
         return stop
-    if record.get("asked") or record.get("stopped"):
+    if record.asked or record.stopped:
         return PREEMPTED  # a signal reached the run and not its worker
-    if "exit" not in record and "error" not in record:
+    if not crashed:
         return Stop(Outcome.INTERRUPTED, Cause.LOST, "the process that watched it was killed")
     detail = _crash(record, log)
-    if (
-        CARD_FULL.search(detail)
-        or MEMORY_FULL.search(detail)
-        or (record.get("oom") and KILLED.search(detail))
-    ):
+    if CARD_FULL.search(detail) or MEMORY_FULL.search(detail) or (record.oom and KILLED.search(detail)):
         return Stop(Outcome.FAILED, Cause.OUT_OF_MEMORY, detail)
     # A crash of a shared process cannot be laid on any one of its runs.
-    if DISK_FULL.search(detail) or (record.get("together") and kind != "input"):
+    if DISK_FULL.search(detail) or (record.together and record.kind is not Raised.INPUT):
         return Stop(Outcome.INTERRUPTED, Cause.ERROR, detail)
-    return Stop(Outcome.FINAL if kind == "input" else Outcome.FAILED, Cause.ERROR, detail)
+    return Stop(Outcome.FINAL if record.kind is Raised.INPUT else Outcome.FAILED, Cause.ERROR, detail)
 
 
 def judge(
@@ -163,25 +188,25 @@ def judge(
     done = dataclasses.replace(
         attempt,
         ended=ended,
-        exit_code=record.get("exit"),
-        peak_memory=record.get("peak"),
-        packages=record.get("packages", attempt.packages),
-        advanced="progress" in record,
+        exit_code=record.exit,
+        peak_memory=record.peak,
+        packages=record.packages or attempt.packages,
+        advanced=record.progress is not None,
     )
     try:
         # A command that was asked to stop may exit with 0 and half-trained numbers, so it is run again.
-        if recipe.command and record.get("exit") == 0 and not record.get("asked"):
-            record["result"] = _metrics_file(folder, attempt, recipe)
-        if record.get("result") == {} and recipe.metric:
+        if recipe.command and record.exit == 0 and not record.asked:
+            record.result = _metrics_file(folder, attempt, recipe)
+        if record.result == {} and recipe.metric:
             raise ValueError(f"the run gave no numbers; the manifest expects '{recipe.metric}'")
     except ValueError as error:
         return dataclasses.replace(done, outcome=Outcome.FINAL, cause=Cause.ERROR, detail=str(error))
-    if "result" in record:
-        metrics, flags = record["result"], record.get("flags", {})
+    if record.result is not None:
+        metrics, flags = record.result, record.flags
         return dataclasses.replace(done, outcome=Outcome.SUCCEEDED, exit_code=0, metrics=metrics, flags=flags)
 
     log = files.tail(folder.log(attempt.run, attempt.number))
-    end = _failure(record, stop, log)
+    end = classify(record, stop, log)
     done.outcome, done.cause, done.detail = (
         end.outcome,
         end.cause,

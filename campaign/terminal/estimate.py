@@ -7,12 +7,14 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from campaign import units
-from campaign.state.index import Index
+from campaign.state.campaign import Campaign
 from campaign.state.records import UNFINISHED, RunRecord, State
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """The work that is left."""
+
     seconds: float  # of runs, one after another
     longest: float
     gpu_seconds: float
@@ -32,7 +34,7 @@ class Estimate:
         return f"Left: about {', '.join(parts)}{rest}"
 
 
-def remaining(index: Index, runs: list[RunRecord]) -> Estimate | None:
+def remaining(campaign: Campaign, runs: list[RunRecord]) -> Estimate | None:
     """Each unfinished run is expected to take the mean of its cell, or else of its group."""
     unfinished = [run for run in runs if run.state in UNFINISHED]
     totals: dict[object, list[float]] = defaultdict(lambda: [0.0, 0.0, 0.0])
@@ -41,7 +43,7 @@ def remaining(index: Index, runs: list[RunRecord]) -> Estimate | None:
         return None
 
     def cell(run: RunRecord) -> object:
-        return run.group, repr([run.params.get(axis) for axis in index.groups[run.group].grid])
+        return run.group, repr([run.params.get(axis) for axis in campaign.groups[run.group].grid])
 
     for run in timed:
         useful = [each for each in run.attempts if each.advanced or each is run.attempts[-1]]

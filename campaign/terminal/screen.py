@@ -11,14 +11,16 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
+from rich.console import Console
 from rich.text import Text
 
 from campaign import files, units
-from campaign.scheduling.reconcile import View
+from campaign.scheduling.reconcile import View, is_stalled
 from campaign.state import rules
-from campaign.state.index import Index
-from campaign.state.records import UNFINISHED, RunRecord, State
+from campaign.state.orders import HALTED
+from campaign.state.records import FOLLOW_UP, UNFINISHED, RunRecord, State
 from campaign.state.selection import cell_name, describe, printable
+from campaign.state.store import Reader
 from campaign.terminal import estimate
 from campaign.worker import faults
 
@@ -58,7 +60,8 @@ def as_json(name: str, runs: Iterable[RunRecord]) -> str:
             "attempts": last.number if last else 0,
             "cause": failure and failure.cause,
             "exit_code": last and last.exit_code,
-            "detail": run.stopped or (failure.detail if failure else None),
+            "detail": (HALTED + run.stopped if run.halted else run.stopped)
+            or (failure.detail if failure else None),
         }
 
     return json.dumps({"name": name, "runs": [row(run) for run in runs]})
@@ -79,7 +82,7 @@ def _marks(runs: list[RunRecord]) -> Text:
     return Text.assemble(*(FLAGGED if run.flags else MARKS[run.state] for run in runs))
 
 
-def _grid(index: Index, runs: list[RunRecord], width: int, height: int) -> list[Text]:
+def _grid(store: Reader, runs: list[RunRecord], width: int, height: int) -> list[Text]:
     """A mark for each run, cell by cell; or, where that does not fit, a line for each group."""
     by_group = defaultdict(list)
     for run in runs:
@@ -87,7 +90,7 @@ def _grid(index: Index, runs: list[RunRecord], width: int, height: int) -> list[
     summary = [Text(f"{name}: {counts(members)}") for name, members in by_group.items()]
     lines = []
     for name, members in by_group.items():
-        group, cells = index.groups[name], defaultdict(list)
+        group, cells = store.campaign.groups[name], defaultdict(list)
         seeds = list(dict.fromkeys(run.seed for run in members))
         if len(members) > len(seeds) * height * width // 8:
             return _cut(summary, height, "group")
@@ -121,8 +124,8 @@ def _cut(lines: list[Text], most: int, noun: str, total: int | None = None) -> l
     return [*lines[: most - 1], Text(f"  and {units.count(total - most + 1, f'more {noun}')}", "dim")]
 
 
-def _progress(index: Index, run: RunRecord) -> str:
-    for line in reversed(files.tail(index.folder.record(run.id, run.attempts[-1].number)).splitlines()):
+def _progress(store: Reader, run: RunRecord) -> str:
+    for line in reversed(files.tail(store.folder.record(run.id, run.attempts[-1].number)).splitlines()):
         with contextlib.suppress(ValueError, KeyError, TypeError):
             values = json.loads(line)["progress"]
             names = [name for name in ("epoch", "step", "val_loss") if name in values]
@@ -135,11 +138,11 @@ def _progress(index: Index, run: RunRecord) -> str:
     return ""
 
 
-def _running(index: Index, runs: list[RunRecord], most: int, width: int) -> list[Text]:
+def _running(store: Reader, runs: list[RunRecord], most: int, width: int) -> list[Text]:
     lines = []
     for run in runs[:most]:
-        end = f" {units.span(time.time() - run.attempts[-1].started)}  {_progress(index, run)}".rstrip()
-        name = describe(run, index.groups[run.group])
+        end = f" {units.span(time.time() - run.attempts[-1].started)}  {_progress(store, run)}".rstrip()
+        name = describe(run, store.campaign.groups[run.group])
         name = name.removeprefix(f"{run.group} ") if len(name) + len(end) + 9 > width else name
         lines.append(
             Text.assemble(
@@ -160,9 +163,7 @@ def _failures(runs: list[RunRecord], most: int) -> list[Text]:
         if run.state in (State.FAILED, State.PENDING) and (recent := rules.recent(run)) and recent[-1].cause:
             kinds[run.state is State.PENDING, recent[-1].cause, faults.signature(recent[-1])].append(run)
     lines = [
-        Text(printable(reason), "bold red")
-        for reason in {run.stopped for run in runs}
-        if reason.startswith(rules.HALTED)
+        Text(printable(HALTED + reason), "bold red") for reason in {run.stopped for run in runs if run.halted}
     ]
     for (again, cause, _), alike in sorted(kinds.items(), key=lambda item: (item[0][0], -len(item[1]))):
         more = f" +{len(alike) - 1:,}" if alike[1:] else ""
@@ -171,41 +172,38 @@ def _failures(runs: list[RunRecord], most: int) -> list[Text]:
     return _cut(lines, most, "kind")
 
 
-def _queue(index: Index, view: View) -> str:
-    rows = [row for pool, own in view.own.items() if pool for row in own]
-    waiting = Counter(row.reason for row in rows if row.state == "PENDING")
+def _queue(store: Reader, view: View) -> str:
+    rows = [row for _, row in view.workers()]
+    waiting = Counter(row.reason for row in rows if row.waiting)
     parts = [f"{len(rows) - waiting.total()} running"] if rows else []
     for reason, _ in waiting.most_common(1):
         plain = next((words for pattern, words in WAITS if re.fullmatch(pattern, reason)), reason)
         parts.append(f"{waiting.total()} waiting ({plain})")
-    parts += [f"avoiding {', '.join(index.facts.excluded)}"] if index.facts.excluded else []
+    parts += [f"avoiding {', '.join(store.campaign.facts.excluded)}"] if store.campaign.facts.excluded else []
     return f"Workers: {', '.join(parts)}" if parts else ""
 
 
-def is_stalled(index: Index, view: View) -> bool:
-    """Whether it is known that no job or worker of the campaign is left."""
-    return not (
-        view.unanswered or view.own_rows() or any(worker.ended is None for worker in index.workers.values())
-    )
-
-
-def advice(index: Index, view: View, runs: list[RunRecord]) -> list[str]:
+def advice(store: Reader, view: View, runs: list[RunRecord]) -> list[str]:
     """The next command to type, after anything that must be said first."""
     first = {run.state: run for run in reversed(runs)}
-    name = index.folder.name
-    local = [worker for worker in index.workers.values() if not worker.job and worker.ended is None]
+    name = store.folder.name
+    local = [worker for worker in store.campaign.workers.values() if not worker.job and worker.ended is None]
     if away := {worker.node for worker in local} - {os.uname().nodename}:
         return [
             f"Only {', '.join(sorted(away))} can tell if its workers live. If they do not:",
             f"Next: campaign retry {name} --assume-gone",
         ]
     if State.RUNNING in first or State.PENDING in first:
-        if not is_stalled(index, view):
+        if not is_stalled(store.campaign, view):
             return [f"Next: campaign status {name} --watch"]
-        ended = max((job for job in index.jobs.values() if job.pool), key=lambda job: job.sent, default=None)
+        ended = max(
+            (job for job in store.campaign.jobs.values() if job.pool != FOLLOW_UP),
+            key=lambda job: job.sent,
+            default=None,
+        )
         if ended and ended.detail:
             return [f"Slurm refused a job: {printable(ended.detail)}", f"Next: campaign retry {name}"]
-        log = index.folder.job_log(ended.id) if ended else None
+        log = store.folder.job_log(ended.id) if ended else None
         hint = f" See {os.path.relpath(log)}" if log and log.exists() else ""
         return [f"No worker is left, so submit again.{hint}", f"Next: campaign retry {name}"]
     if State.FAILED in first:
@@ -213,26 +211,26 @@ def advice(index: Index, view: View, runs: list[RunRecord]) -> list[str]:
     return [f"Next: campaign {'retry' if State.CANCELLED in first else 'collect'} {name}"]
 
 
-def overview(index: Index, view: View, size: tuple[int, int]) -> Text:
+def overview(store: Reader, view: View, size: tuple[int, int]) -> Text:
     """The whole screen, with a line left for the prompt."""
     width, height = size
-    runs = index.current()
+    runs = store.campaign.current()
     running = [run for run in runs if run.state is State.RUNNING]
     done = sum(run.state not in UNFINISHED for run in runs)
     filled = 10 * done // max(1, len(runs))
     title = Text.assemble(
-        (index.folder.name, "bold"), " [", ("=" * filled, "green"), " " * (10 - filled), f"] {counts(runs)}"
+        (store.folder.name, "bold"), " [", ("=" * filled, "green"), " " * (10 - filled), f"] {counts(runs)}"
     )
-    left = estimate.remaining(index, runs)
+    left = estimate.remaining(store.campaign, runs)
     head = [
         title,
-        *(Text(line, "dim") for line in (_queue(index, view), left and left.sentence(len(running))) if line),
+        *(Text(line, "dim") for line in (_queue(store, view), left and left.sentence(len(running))) if line),
     ]
-    foot = [Text(line, "bold") for line in advice(index, view, runs)]
+    foot = [Text(line, "bold") for line in advice(store, view, runs)]
     room = max(8, height - 1 - len(head) - len(foot))
     failures = _failures(runs, 3)
-    grid = _grid(index, runs, width, max(2, room - min(3, len(running)) - len(failures)))
-    active = _running(index, running, max(2, min(12, room - len(grid) - len(failures))), width)
+    grid = _grid(store, runs, width, max(2, room - min(3, len(running)) - len(failures)))
+    active = _running(store, running, max(2, min(12, room - len(grid) - len(failures))), width)
     failures = _failures(runs, max(3, room - len(grid) - len(active)))
     lines = [*head, *grid, *active, *failures]
     for line in lines:
@@ -241,3 +239,8 @@ def overview(index: Index, view: View, size: tuple[int, int]) -> Text:
             line.truncate(width - 1)
             line.append("~")
     return Text("\n").join([*lines, *foot])
+
+
+def show(store: Reader, view: View) -> None:
+    console = Console()
+    console.print(overview(store, view, console.size))

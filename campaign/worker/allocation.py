@@ -5,41 +5,17 @@ from __future__ import annotations
 import contextlib
 import math
 import os
-import subprocess
 import time
 
 from campaign import units
-from campaign.scheduling.reconcile import logged_end, process_mark
+from campaign.scheduling.machine import cards, cores, process_mark
+from campaign.scheduling.reconcile import logged_end
 from campaign.slurm import client, site
 from campaign.slurm.client import Row, SlurmError
-from campaign.state.index import Index
-from campaign.state.records import Pool, Worker
+from campaign.state.folder import Folder
+from campaign.state.records import JobState, Pool, Worker
 
 LONGEST_WARNING = 300
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def cards() -> dict[str, str]:
-    """The GPUs that this process may use: the model of each, by its number."""
-    try:
-        command = ["nvidia-smi", "--query-gpu=index,name", "--format=csv,noheader"]
-        lines = subprocess.run(
-            command, capture_output=True, text=True, timeout=30, check=True
-        ).stdout.splitlines()
-    except (OSError, subprocess.SubprocessError):
-        return {}
-    found = {number.strip(): name.strip() for number, _, name in (line.rpartition(",") for line in lines)}
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if visible is None or not found:
-        return found
-    return {
-        each: found.get(each, next(iter(found.values())))
-        for each in visible.split(",")
-        if each not in ("", "-1")
-    }
 
 
 class Allocation:
@@ -52,7 +28,7 @@ class Allocation:
             name, pool.key, os.uname().nodename, pid=pid, born=process_mark(pid), started=time.time()
         )
         self.threads = threads
-        models = cards()
+        models = {} if pool.gpus == 0 else cards()
         self.gpu, self.gpus = ", ".join(sorted(set(models.values()))), len(models)
         self.deadline = math.inf  # on the monotonic clock
         self.warning = 0.0  # seconds before it at which runs are asked to stop
@@ -67,7 +43,7 @@ class Allocation:
         return None
 
     def _runs_us(self, row: Row) -> bool:
-        return row.state == "RUNNING" and row.restarts == self.worker.restarts
+        return row.state is JobState.RUNNING and row.restarts == self.worker.restarts
 
     def update(self, row: Row | None) -> None:
         if row and self._runs_us(row):
@@ -84,11 +60,13 @@ class Allocation:
         row = self.row()
         return bool(row and self._runs_us(row) and not row.preempted)
 
-    def why_signalled(self, index: Index) -> str:
-        return "PREEMPTED"
+    def why_signalled(self, folder: Folder) -> JobState:
+        return JobState.PREEMPTED
 
 
 class SlurmAllocation(Allocation):
+    """A Slurm job."""
+
     def __init__(self, pool: Pool) -> None:
         env = os.environ
         cpus = int(env.get("SLURM_CPUS_ON_NODE", 1))
@@ -116,18 +94,18 @@ class SlurmAllocation(Allocation):
             return client.queue(client.me()).get(self.worker.job)
         return None
 
-    def why_signalled(self, index: Index) -> str:
+    def why_signalled(self, folder: Folder) -> JobState:
         """SIGTERM is the same for a cancel, a requeue and a time limit; the job's state tells them apart."""
         row = self.row()
-        if logged := logged_end(index, self.worker):
+        if logged := logged_end(folder, self.worker):
             return logged
         if row is None:
-            return "GONE"
-        if row.preempted or row.restarts > self.worker.restarts or row.state == "RUNNING":
-            return "PREEMPTED"
+            return JobState.GONE
+        if row.preempted or row.restarts > self.worker.restarts or row.state is JobState.RUNNING:
+            return JobState.PREEMPTED
         if row.reason == "TimeLimit":
-            return "TIMEOUT"
-        return "CANCELLED" if row.state == "COMPLETING" else row.state
+            return JobState.TIMEOUT
+        return JobState.CANCELLED if row.state is JobState.COMPLETING else row.state
 
 
 def job_id() -> str:

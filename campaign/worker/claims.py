@@ -12,8 +12,8 @@ from pathlib import Path
 
 from campaign import files
 from campaign.state import rules, verdict
-from campaign.state.index import Index, decode, encode
 from campaign.state.records import Attempt, Outcome, Pool, RunRecord, State
+from campaign.state.store import Writer, decode, encode
 from campaign.worker.allocation import Allocation
 from campaign.worker.launch import command_packages
 
@@ -22,8 +22,13 @@ FINGERPRINT_SECONDS = 60
 
 
 class Claims:
-    def __init__(self, index: Index, pool: Pool, allocation: Allocation) -> None:
-        self.index, self.pool, self.allocation = index, pool, allocation
+    """One worker's queue of the pending runs of its pool."""
+
+    def __init__(self, store: Writer, pool: Pool, allocation: Allocation) -> None:
+        self.store, self.pool, self.allocation = store, pool, allocation
+        self.campaign = store.campaign
+        self._changed = self.campaign.subscribe()
+        self._changed.update(self.campaign.runs)
         self.urgent = ""  # a run whose retry should not wait for its turn
         self._heap: list[tuple[int, int, str]] = []
         self._fingerprints: dict[str, tuple[float, str]] = {}
@@ -33,7 +38,7 @@ class Claims:
         if (
             run.state is not State.PENDING
             or run.position is None
-            or self.index.pool_of(run).key != self.pool.key
+            or self.campaign.pool_of(run).key != self.pool.key
         ):
             return None
         recent = rules.recent(run)
@@ -45,15 +50,15 @@ class Claims:
 
     def waiting(self) -> Iterator[RunRecord]:
         """The pending runs, best first."""
-        for id in self.index.changed:
-            if rank := self._rank(self.index.runs[id]):
+        for id in self._changed:
+            if rank := self._rank(self.campaign.runs[id]):
                 heapq.heappush(self._heap, rank)
-        self.index.changed.clear()
+        self._changed.clear()
         seen: dict[str, tuple[int, int, str]] = {}
         try:
             while self._heap:
                 entry = heapq.heappop(self._heap)
-                if entry[2] not in seen and self._rank(run := self.index.runs[entry[2]]) == entry:
+                if entry[2] not in seen and self._rank(run := self.campaign.runs[entry[2]]) == entry:
                     seen[run.id] = entry
                     yield run
         finally:
@@ -65,7 +70,7 @@ class Claims:
 
     def take(self, whole: bool, idle: bool) -> list[Claim]:
         """Claim the runs of one process. `whole`: the allocation has just begun. `idle`: the card is free."""
-        urgent = [run for run in [self.index.runs.get(self.urgent)] if run and self._rank(run)]
+        urgent = [run for run in [self.campaign.runs.get(self.urgent)] if run and self._rank(run)]
         self.urgent = ""
         for run in itertools.chain(urgent, self.waiting()):
             if rules.needs_whole_allocation(run) and not whole:
@@ -89,7 +94,7 @@ class Claims:
             return []
         return [
             other
-            for other in self.index.current()
+            for other in self.campaign.current()
             if other is not run
             and (other.state, other.recipe, other.params) == (State.PENDING, run.recipe, run.params)
             and json.dumps(other.params) == json.dumps(run.params)  # to Python, 1 equals true
@@ -107,7 +112,11 @@ class Claims:
         return mark
 
     def _claim(self, run: RunRecord, whole: bool, shared: bool) -> Claim | None:
-        folder, worker, recipe = self.index.folder, self.allocation.worker, self.index.recipes[run.recipe]
+        folder, worker, recipe = (
+            self.store.folder,
+            self.allocation.worker,
+            self.campaign.recipes[run.recipe],
+        )
         number = run.attempts[-1].number + 1 if run.attempts else 1
         path = folder.claim(run.id, number)
         attempt = Attempt(run.id, number, worker.id, recipe.key, code=recipe.code, whole=whole, shared=shared)
@@ -125,15 +134,15 @@ class Claims:
             if files.create(path, json.dumps(encode(worker) | encode(attempt))):
                 self._prepare(run, attempt)
                 attempt = dataclasses.replace(attempt, checkpoint=verdict.checkpoint_of(folder, run.id))
-                self.index.record(attempt)
+                self.store.record(attempt)
                 return run, attempt
         # The owner's journal may lag, or it may have died before writing there.
         for event in decode(json.loads(path.read_bytes())):
-            self.index.fold(event)
+            self.campaign.apply_event(event)
         return None
 
     def _prepare(self, run: RunRecord, attempt: Attempt) -> None:
-        path = self.index.folder.run_dir(run.id)
+        path = self.store.folder.run_dir(run.id)
         path.mkdir(parents=True, exist_ok=True)
         foreign = [
             each.number for each in run.attempts if (each.code, each.data) != (attempt.code, attempt.data)

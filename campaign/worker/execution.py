@@ -11,8 +11,8 @@ import time
 
 from campaign import files, units
 from campaign.state import verdict
-from campaign.state.index import Index
 from campaign.state.records import Attempt, Cause, Outcome
+from campaign.state.store import Writer
 from campaign.state.verdict import Stop
 from campaign.worker import supervisor
 from campaign.worker.claims import Claim
@@ -21,12 +21,14 @@ GRACE = 10  # seconds for a run to exit after its result, a cancel or its timeou
 
 
 class Execution:
-    def __init__(self, index: Index, claims: list[Claim], launch: supervisor.Launch, memory: int) -> None:
-        self.index, self.memory = index, memory
+    """A running process, and the attempts in it that are still open."""
+
+    def __init__(self, store: Writer, claims: list[Claim], launch: supervisor.Launch, memory: int) -> None:
+        self.store, self.campaign, self.memory = store, store.campaign, memory
         self.open = {run.id: attempt for run, attempt in claims}
         self.together = len(claims) > 1
         self.alone = not claims[0][1].shared
-        self.recipe = index.recipes[claims[0][1].recipe]
+        self.recipe = store.campaign.recipes[claims[0][1].recipe]
         self.gpu_seconds = dict.fromkeys(self.open, 0.0)
         self.stops: dict[str, Stop] = {}
         self._offsets = dict.fromkeys(self.open, 0)
@@ -38,16 +40,14 @@ class Execution:
 
     def stop(self, why: Stop, grace: float, runs: list[str] | None = None) -> None:
         """Ask some or all of its runs to save and stop. Once all are asked, they have `grace` seconds."""
-        deaf = (
-            bool(self.recipe.command) and self.recipe.stop_signal == "none"
-        )  # it goes on until it is killed
+        deaf = bool(self.recipe.command) and self.recipe.stop_signal == "none"  # it goes on until killed
         for id in self.open if runs is None else runs:
             if id not in self.stops:
                 self.stops[id] = why
                 if deaf:
                     continue
                 with contextlib.suppress(OSError):  # on a full disk the signal must do
-                    self.index.folder.stop_file(id, self.open[id].number).write_bytes(b"")
+                    self.store.folder.stop_file(id, self.open[id].number).write_bytes(b"")
         if self.stops.keys() >= self.open.keys():
             self._kill_at = min(self._kill_at, time.monotonic() + grace)
             if self._pipe is not None and not deaf:
@@ -62,7 +62,7 @@ class Execution:
     def watch(self) -> list[Attempt]:
         """Enforce cancels and limits. Returns the runs that have ended while the process goes on."""
         for id, attempt in self.open.items():
-            run = self.index.runs[id]
+            run = self.campaign.runs[id]
             if id in self.stops:
                 continue
             if run.attempts[-1].number > attempt.number or run.attempts[-1].outcome:
@@ -82,7 +82,7 @@ class Execution:
         ended = []
         for id, attempt in list(self.open.items()):
             lines, self._offsets[id] = files.read_lines(
-                self.index.folder.record(id, attempt.number), self._offsets[id]
+                self.store.folder.record(id, attempt.number), self._offsets[id]
             )
             if any("result" in line or "error" in line or "stopped" in line for line in lines):
                 self._finished.add(id)
@@ -95,7 +95,7 @@ class Execution:
         return ended
 
     def poll(self) -> int | None:
-        """The keeper's exit status, once it and with it the run's processes are gone."""
+        """The supervisor's exit status, once it and with it the run's processes are gone."""
         pid, status = os.waitpid(self.pid, os.WNOHANG)
         return status if pid else None
 
@@ -103,9 +103,9 @@ class Execution:
         """Whether the run was told to stop, and not by us: then the worker's own SIGTERM is on its way."""
         if self.stops:
             return False
-        record = verdict.read_record(self.index.folder, next(iter(self.open.values())))
-        terminated = record.get("exit") in (-signal.SIGTERM, 128 + signal.SIGTERM)
-        return "result" not in record and bool(terminated or record.get("asked") or record.get("stopped"))
+        record = verdict.read_record(self.store.folder, next(iter(self.open.values())))
+        terminated = record.exit in (-signal.SIGTERM, 128 + signal.SIGTERM)
+        return record.result is None and bool(terminated or record.asked or record.stopped)
 
     def finish(self, why: Stop | None) -> list[Attempt]:
         self.kill()
@@ -119,7 +119,7 @@ class Execution:
             )
         stop = self.stops.get(id, why)
         ended = verdict.judge(
-            self.index.folder, self.index.runs[id], attempt, self.recipe, stop, now, self.memory
+            self.store.folder, self.campaign.runs[id], attempt, self.recipe, stop, now, self.memory
         )
-        self.index.record(ended)
+        self.store.record(ended)
         return ended

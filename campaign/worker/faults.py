@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 
-from campaign.state.index import Index
+from campaign.state.campaign import Campaign
 from campaign.state.records import Attempt, Cause, Outcome, RunRecord, State
 
 QUICK = 120  # seconds within which a failure counts as one at the start
@@ -39,9 +39,9 @@ def signature(attempt: Attempt) -> str:
     return re.sub(r"\b[0-9a-f]{12}\b|[0-9]+", "#", attempt.detail)
 
 
-def common_error(index: Index, recipe: str, now: float) -> list[Attempt]:
+def common_error(campaign: Campaign, recipe: str, now: float) -> list[Attempt]:
     """The failures that show that no run of a group can start; none if that is not shown."""
-    runs = [run for run in index.runs.values() if run.recipe == recipe and run.position is not None]
+    runs = [run for run in campaign.runs.values() if run.recipe == recipe and run.position is not None]
     attempts = [attempt for run in runs for attempt in run.attempts if attempt.recipe == recipe]
     failures = [attempt for attempt in attempts if at_start(attempt)]
     slowest = max((attempt.seconds for attempt in failures), default=0.0)
@@ -53,17 +53,17 @@ def common_error(index: Index, recipe: str, now: float) -> list[Attempt]:
     for attempt in failures:
         by_error[signature(attempt)].append(attempt)
     alike = max(by_error.values(), key=len, default=[])
-    failed = [index.runs[id] for id in {attempt.run for attempt in alike}]
-    return alike if len(failed) >= MANY and _spans(index, failed, runs) else []
+    failed = [campaign.runs[id] for id in {attempt.run for attempt in alike}]
+    return alike if len(failed) >= MANY and _spans(campaign, failed, runs) else []
 
 
-def _spans(index: Index, failed: list[RunRecord], runs: list[RunRecord]) -> bool:
+def _spans(campaign: Campaign, failed: list[RunRecord], runs: list[RunRecord]) -> bool:
     """Whether the failures cover every axis, so that they are not just one model's."""
 
     def values(some: list[RunRecord], axis: str) -> int:
         return len({repr(run.params.get(axis)) for run in some})
 
-    axes = index.groups[runs[0].group].grid
+    axes = campaign.groups[runs[0].group].grid
     return all(values(failed, axis) >= min(MANY, values(runs, axis)) for axis in axes)
 
 
@@ -76,11 +76,11 @@ def _trial(run: RunRecord, attempt: Attempt) -> tuple[str, str, str]:
     return run.group, repr(run.params), attempt.code
 
 
-def faulty_nodes(index: Index) -> dict[str, list[Attempt]]:
+def faulty_nodes(campaign: Campaign) -> dict[str, list[Attempt]]:
     """Nodes with broken hardware, or that fail at once the runs that work elsewhere, with those failures."""
     worked: dict[str, float] = defaultdict(float)  # by node, when its last good run began
     streaks = defaultdict(list)
-    for run in index.runs.values():
+    for run in campaign.runs.values():
         for attempt in run.attempts:
             if attempt.outcome is Outcome.SUCCEEDED:
                 worked[attempt.node] = max(worked[attempt.node], attempt.started)
@@ -92,7 +92,7 @@ def faulty_nodes(index: Index) -> dict[str, list[Attempt]]:
                 streaks[attempt.node].append(attempt)
     good = defaultdict(set)
     if streaks:
-        for run in index.runs.values():
+        for run in campaign.runs.values():
             if run.state is State.SUCCEEDED:
                 good[_trial(run, run.attempts[-1])].add(run.attempts[-1].node)
     faulty = {}
@@ -101,10 +101,10 @@ def faulty_nodes(index: Index) -> dict[str, list[Attempt]]:
         proven = {
             attempt.run
             for attempt in streak
-            if good.get(_trial(index.runs[attempt.run], attempt), set()) - {node}
+            if good.get(_trial(campaign.runs[attempt.run], attempt), set()) - {node}
         }
         # Where nothing works anywhere, it is the software that cannot use the cards.
-        plausible = good or len(index.facts.excluded) < 2
+        plausible = good or len(campaign.facts.excluded) < 2
         if len(proven) >= STREAK or (plausible and any(map(_blames_hardware, streak))):
             faulty[node] = streak
     return faulty

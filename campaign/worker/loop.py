@@ -9,13 +9,13 @@ import time
 
 from campaign.run import DISK_FULL
 from campaign.scheduling import queue
-from campaign.scheduling.lease import turn
-from campaign.scheduling.reconcile import BANNER, View, settle
+from campaign.scheduling.lease import lease
+from campaign.scheduling.reconcile import BANNER, View, reconcile
 from campaign.slurm import client
 from campaign.slurm.client import SlurmError
 from campaign.state import verdict
-from campaign.state.index import Index
-from campaign.state.records import Attempt, Job, Outcome, Pool
+from campaign.state.records import Attempt, Job, JobState, Outcome, Pool
+from campaign.state.store import Writer
 from campaign.worker import supervisor
 from campaign.worker.allocation import Allocation
 from campaign.worker.claims import Claims
@@ -34,13 +34,15 @@ WARNING_SIGNALS = {signal.SIGUSR1, signal.SIGUSR2}
 
 
 class Loop:
-    def __init__(self, index: Index, pool: Pool, allocation: Allocation, wakeup: supervisor.Wakeup) -> None:
-        self.index, self.pool, self.allocation, self.wakeup = index, pool, allocation, wakeup
-        self.worker = allocation.worker
-        self.claims = Claims(index, pool, allocation)
-        self.guard = Guard(index, pool, self.claims)
+    """One life of a worker."""
+
+    def __init__(self, store: Writer, pool: Pool, allocation: Allocation, wakeup: supervisor.Wakeup) -> None:
+        self.store, self.pool, self.allocation, self.wakeup = store, pool, allocation, wakeup
+        self.campaign, self.worker = store.campaign, allocation.worker
+        self.claims = Claims(store, pool, allocation)
+        self.guard = Guard(store, pool, self.claims)
         self.executions: list[Execution] = []
-        self.leaving = ""  # in Slurm's words
+        self.leaving: JobState | None = None  # the reason, once there is one
         self._began = self._tended = self._read = self._charged = self._watched = time.monotonic()
         self._paused_until = 0.0
         self._signalled = False
@@ -49,13 +51,13 @@ class Loop:
     def run(self) -> None:
         print(f"{BANNER}{self.worker.id}", flush=True)
         supervisor.adopt_orphans()
-        self.index.record(self.worker)
+        self.store.record(self.worker)
         while not self._folder_is_gone():
-            self._heed()
+            self._check_allocation()
             self._reap()
             with contextlib.suppress(OSError):  # a hiccup of the file system is no reason to kill a long run
                 self._watch()
-                self._look_around()
+                self._read_journals()
             if not self.leaving:
                 self._fill()
             if self.executions or (time.monotonic() < self._paused_until and not self.leaving):
@@ -66,34 +68,34 @@ class Loop:
     def _folder_is_gone(self) -> bool:
         """If the campaign was deleted, our runs must die before they write into a new one of its name."""
         try:
-            self.index.journal.stat()
+            self.store.journal.stat()
         except OSError as error:
             return isinstance(error, FileNotFoundError)
         return False
 
-    def _heed(self) -> None:
+    def _check_allocation(self) -> None:
         """Notice that the allocation is ending, and have the runs save their work."""
         left = self.allocation.left(confirm=not self.leaving)
         if not self._signalled and (self.wakeup.received & STOP_SIGNALS or self.allocation.abandoned):
             self._signalled = True
-            self._announce(self.allocation.why_signalled(self.index), SIGNAL_GRACE)
+            self._announce(self.allocation.why_signalled(self.store.folder), SIGNAL_GRACE)
         elif not self.leaving and left < self.allocation.warning:
-            self._announce("TIMEOUT", left - HAND_OVER)
+            self._announce(JobState.TIMEOUT, left - HAND_OVER)
         elif not self.leaving and self.wakeup.received & WARNING_SIGNALS:
-            self._announce("PREEMPTED", SIGNAL_GRACE)
-        elif not self.leaving and self.worker.job and self.worker.node in self.index.facts.excluded:
-            self._announce("NODE_FAIL", SIGNAL_GRACE)
+            self._announce(JobState.PREEMPTED, SIGNAL_GRACE)
+        elif not self.leaving and self.worker.job and self.worker.node in self.campaign.facts.excluded:
+            self._announce(JobState.NODE_FAIL, SIGNAL_GRACE)
 
-    def _announce(self, reason: str, grace: float) -> None:
+    def _announce(self, reason: JobState, grace: float) -> None:
         self.leaving = reason
         for execution in self.executions:
             execution.stop(verdict.STOPS.get(reason, verdict.LOST), grace)
         # Said at once: we may be killed before the runs have stopped.
-        self.index.record(dataclasses.replace(self.worker, reason=reason))
-        if reason == "CANCELLED":
-            job = self.index.jobs.get(self.worker.job) or Job(self.worker.job, self.pool.key)
-            self.index.record(
-                dataclasses.replace(job, state=reason, ended=time.time(), order=self.index.facts.orders)
+        self.store.record(dataclasses.replace(self.worker, reason=reason))
+        if reason is JobState.CANCELLED:
+            job = self.campaign.jobs.get(self.worker.job) or Job(self.worker.job, self.pool.key)
+            self.store.record(
+                dataclasses.replace(job, state=reason, ended=time.time(), order=self.campaign.facts.orders)
             )
 
     def _reap(self) -> None:
@@ -107,13 +109,13 @@ class Loop:
             if (status := execution.poll()) is None:
                 continue
             self.executions.remove(execution)
-            if status:  # the keeper was killed, so the run's processes are our orphans
+            if status:  # the supervisor was killed, so the run's processes are our orphans
                 supervisor.kill_descendants(each.pid for each in self.executions)
             if not self._signalled and execution.seems_signalled():
                 until = time.monotonic() + 1
                 while not self.wakeup.received & STOP_SIGNALS and time.monotonic() < until:
                     self.wakeup.wait(0.1)
-            self._heed()
+            self._check_allocation()
             ended += execution.finish(
                 verdict.STOPS.get(self.leaving, verdict.LOST) if self._signalled else None
             )
@@ -122,7 +124,7 @@ class Loop:
     def _watch(self) -> None:
         if time.monotonic() - self._watched >= POLL / 2:
             self._watched = time.monotonic()
-            self.index.read_orders()
+            self.store.read_orders()
             self._after([attempt for execution in self.executions for attempt in execution.watch()])
 
     def _after(self, ended: list[Attempt]) -> None:
@@ -131,20 +133,20 @@ class Loop:
             self._paused_until = time.monotonic() + DISK_PAUSE
         if ended and not self._signalled:
             self.guard.check(failed)
-            self._heed()
+            self._check_allocation()
             self._tend(TEND_BETWEEN_RUNS)
 
-    def _look_around(self) -> None:
+    def _read_journals(self) -> None:
         if time.monotonic() - self._read > READ_JOURNALS:
             self._read = time.monotonic()
-            self.index.refresh()
+            self.store.refresh()
             self._tend(TEND_WHILE_BUSY)
 
     def _fill(self) -> None:
         now = time.monotonic()
         # A start within the first twentieth counts as having had the whole allocation.
         whole = self._fresh or now - self._began < (self.allocation.deadline - self._began) / 20
-        self.index.read_orders()
+        self.store.read_orders()
         while len(self.executions) < self.pool.per_gpu and now >= self._paused_until:
             if any(execution.alone for execution in self.executions) or self.wakeup.received:
                 break
@@ -161,19 +163,19 @@ class Loop:
             self._fresh = False
             threads = max(1, self.allocation.threads // self.pool.per_gpu)
             how = launch(
-                self.index.folder, self.pool, self.index.recipes[claims[0][1].recipe], claims, threads
+                self.store.folder, self.pool, self.campaign.recipes[claims[0][1].recipe], claims, threads
             )
-            self.executions.append(Execution(self.index, claims, how, self.worker.memory))
+            self.executions.append(Execution(self.store, claims, how, self.worker.memory))
 
     def _tend(self, interval: float) -> None:
         """Take over dead claims and replace missing workers, if that was not done lately."""
         if not self.leaving and time.monotonic() - self._tended > interval:
-            with contextlib.suppress(OSError), turn(self.index.folder):
-                self._dispatch(self._settle())
+            with contextlib.suppress(OSError), lease(self.store.folder):
+                self._dispatch(self._reconcile())
 
-    def _settle(self) -> View:
+    def _reconcile(self) -> View:
         self._tended = time.monotonic()
-        view = settle(self.index)
+        view = reconcile(self.store)
         self.allocation.update((view.rows or {}).get(self.worker.job))
         return view
 
@@ -181,7 +183,7 @@ class Loop:
         if self.worker.job:
             try:
                 self.guard.steer(view)
-                queue.tend(self.index, view)
+                queue.tend(self.store, view)
             except SlurmError as error:
                 print(f"Could not tend the queue: {error}", flush=True)
 
@@ -190,28 +192,33 @@ class Loop:
         if self._signalled and not self.allocation.is_held():
             self._end()
             return True
-        # Within a turn, a submit either sees that we have left, or has given its order before our last look.
+        # Under the lease, a submit either sees that we have left, or has ordered before our last look.
         with contextlib.ExitStack() as stack:
             with contextlib.suppress(OSError):
-                stack.enter_context(turn(self.index.folder))
-            view = self._settle()
+                stack.enter_context(lease(self.store.folder))
+            view = self._reconcile()
             self.guard.check([], thorough=True)
-            self._heed()
+            self._check_allocation()
             if not self.leaving and self.claims.any_waiting():
                 self._fill()
                 if self.executions or self.wakeup.received or time.monotonic() < self._paused_until:
                     return False
                 if self.claims.any_waiting():
-                    self.leaving = "TIMEOUT"  # what is left needs a whole allocation
+                    self.leaving = JobState.TIMEOUT  # what is left needs a whole allocation
             self._end()
-            if self.leaving in ("TIMEOUT", "PREEMPTED") and self.claims.any_waiting() and self._requeue():
+            if (
+                self.leaving in (JobState.TIMEOUT, JobState.PREEMPTED)
+                and self.claims.any_waiting()
+                and self._requeue()
+            ):
                 return True
             self._dispatch(view)
         return True
 
     def _end(self) -> None:
-        self.index.record(
-            dataclasses.replace(self.worker, ended=time.time(), reason=self.leaving or "COMPLETED"), sync=True
+        self.store.record(
+            dataclasses.replace(self.worker, ended=time.time(), reason=self.leaving or JobState.COMPLETED),
+            sync=True,
         )
 
     def _requeue(self) -> bool:

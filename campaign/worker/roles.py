@@ -7,12 +7,13 @@ import time
 from pathlib import Path
 
 from campaign.scheduling import queue
-from campaign.scheduling.lease import turn
-from campaign.scheduling.reconcile import settle
+from campaign.scheduling.lease import lease
+from campaign.scheduling.reconcile import reconcile
 from campaign.slurm import client
 from campaign.slurm.client import SlurmError
 from campaign.state.folder import Folder
-from campaign.state.index import Index
+from campaign.state.records import Role
+from campaign.state.store import Writer
 from campaign.worker import loop, supervisor
 from campaign.worker.allocation import Allocation, SlurmAllocation, job_id
 
@@ -22,40 +23,43 @@ FOLLOW_UP_TRIES, FOLLOW_UP_PAUSE, FOLLOW_UP_REQUEUES = 6, 5, 200
 
 def main(role: str, path: str, pool: str, threads: str = "1", parent: str = "0") -> None:
     wakeup = supervisor.Wakeup(loop.STOP_SIGNALS | loop.WARNING_SIGNALS)
-    index = Index(Folder(Path(path)))
+    store = Writer(Folder(Path(path)))
+    store.patient = True
     until = time.monotonic() + LAG
-    index.refresh()
-    while pool not in index.pools and time.monotonic() < until:
+    store.refresh()
+    while pool not in store.campaign.pools and time.monotonic() < until:
         time.sleep(1)
-        index.refresh()
-    if role == "follow-up":
-        follow_up(index, wakeup)
+        store.refresh()
+    if role == Role.FOLLOW_UP:
+        follow_up(store, wakeup)
         return
     allocation = (
-        Allocation(index.pools[pool], int(threads), int(parent))
-        if role == "local"
-        else SlurmAllocation(index.pools[pool])
+        Allocation(store.campaign.pools[pool], int(threads), int(parent))
+        if role == Role.LOCAL
+        else SlurmAllocation(store.campaign.pools[pool])
     )
-    index.writer = allocation.worker.id
-    loop.Loop(index, index.pools[pool], allocation, wakeup).run()
+    store.name = allocation.worker.id
+    loop.Loop(store, store.campaign.pools[pool], allocation, wakeup).run()
 
 
-def follow_up(index: Index, wakeup: supervisor.Wakeup) -> None:
+def follow_up(store: Writer, wakeup: supervisor.Wakeup) -> None:
     """Every worker has ended. Send new ones if there is work left."""
-    index.writer = f"follow-up-{job_id()}.{os.urandom(3).hex()}"
+    store.name = f"follow-up-{job_id()}.{os.urandom(3).hex()}"
     for _ in range(FOLLOW_UP_TRIES):
         if wakeup.received:
             return
+        hopeless = False
         try:
-            with turn(index.folder):
-                decision = queue.tend(index, settle(index))
+            with lease(store.folder):
+                decision = queue.tend(store, reconcile(store))
             problem = decision.blocked or "\n".join(decision.refused.values())
+            hopeless = decision.hopeless
             if not problem:
                 return
         except (SlurmError, OSError) as error:
             problem = str(error)
         print(f"Workers are missing: {problem}", flush=True)
-        if problem == queue.BARREN:
+        if hopeless:
             return
         time.sleep(FOLLOW_UP_PAUSE)
     # The queue is full or Slurm is down. Wait in the queue, where it costs nothing.

@@ -22,7 +22,7 @@ from pathlib import Path
 import psutil
 
 from campaign.run import append
-from campaign.scheduling.reconcile import process_mark
+from campaign.scheduling.machine import process_mark
 
 SET_PARENT_DEATH_SIGNAL, SET_CHILD_SUBREAPER = 1, 36
 _LIBC = ctypes.CDLL(None)
@@ -30,6 +30,8 @@ _LIBC = ctypes.CDLL(None)
 
 @dataclass
 class Launch:
+    """A process to start and watch."""
+
     argv: list[str]
     env: dict[str, str]
     cwd: str
@@ -81,7 +83,7 @@ class Wakeup:
 
 
 def start(launch: Launch) -> tuple[int, int]:
-    """Fork a keeper. Returns its id and a pipe: write to ask the run to stop, close to kill the run."""
+    """Fork a supervisor. Returns its id and a pipe: write to ask the run to stop, close to kill the run."""
     reader, writer = os.pipe()
     if pid := os.fork():
         os.close(reader)
@@ -89,9 +91,9 @@ def start(launch: Launch) -> tuple[int, int]:
     status = 1
     try:
         signal.set_wakeup_fd(-1)
-        os.closerange(3, reader)  # the other keepers' pipes must end with the worker
+        os.closerange(3, reader)  # the other supervisors' pipes must end with the worker
         os.closerange(reader + 1, 4096)
-        _keep(launch, reader)
+        _supervise(launch, reader)
         status = 0
     finally:
         os._exit(status)
@@ -120,7 +122,7 @@ def _signal_programs(number: int) -> None:
                 process.send_signal(number)
 
 
-def _keep(launch: Launch, pipe: int) -> None:
+def _supervise(launch: Launch, pipe: int) -> None:
     def note(**line: object) -> None:
         for record in launch.records:
             append(record, line)

@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 
 from campaign import InputError, fingerprint
 from campaign.manifest import marks
-from campaign.manifest.request import Prepared, Request
+from campaign.manifest.request import Prepared
 from campaign.state import selection
+from campaign.state.records import Request
 
 HEAD = "name: study\nseeds: 1..2\ngroups:\n  main:\n"
 TASK = HEAD + "    task: tasks:quick\n"

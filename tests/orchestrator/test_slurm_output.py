@@ -9,7 +9,7 @@ from campaign import InputError, units
 from campaign.scheduling import sizing
 from campaign.scheduling.reconcile import is_gone
 from campaign.slurm import client, limits, site
-from campaign.state.records import Worker
+from campaign.state.records import JobState, Worker
 
 
 def test_a_tasks_own_row_beats_a_stale_range_and_ranges_are_expanded():
@@ -53,12 +53,12 @@ ROW = client.parse_queue(
     ("change", "gone"),
     [
         ({}, False),
-        ({"state": "SUSPENDED"}, False),
-        ({"state": "A_STATE_OF_THE_FUTURE"}, False),
-        ({"state": "COMPLETING", "restarts": 1}, False),
-        ({"state": "PENDING", "restarts": 1}, True),
-        ({"state": "REQUEUE_HOLD", "restarts": 1}, True),
-        ({"state": "NODE_FAIL"}, True),
+        ({"state": JobState("SUSPENDED")}, False),
+        ({"state": JobState("A_STATE_OF_THE_FUTURE")}, False),
+        ({"state": JobState("COMPLETING"), "restarts": 1}, False),
+        ({"state": JobState("PENDING"), "restarts": 1}, True),
+        ({"state": JobState("REQUEUE_HOLD"), "restarts": 1}, True),
+        ({"state": JobState("NODE_FAIL")}, True),
         ({"submitted": 1898893738.0}, True),
     ],
 )

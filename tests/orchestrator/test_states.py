@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 from campaign.scheduling import planning
 from campaign.scheduling.reconcile import View
 from campaign.state.folder import Folder
-from campaign.state.index import Index
 from campaign.state.ledger import Ledger
+from campaign.state.orders import Order, Plan
 from campaign.state.records import Attempt, Cause, Group, Outcome, Pool, Recipe, RunRecord, State
+from campaign.state.store import Reader, Writer
 from campaign.terminal import screen
 
 POOL = Pool("p", None, {}, [], {}, 1, 1, "python", "runtime")
@@ -30,14 +31,16 @@ ENDS = st.sampled_from(
 
 def planned(folder, runs=None, groups=None, retries=2, interruptions=3):
     runs, groups = runs or [RunRecord("r", "g", 0, {})], groups or {"g": Group("g", "", {})}
-    index = Index(folder, read_only=not folder.path.exists())
+    store = Writer(folder) if folder.path.exists() else Reader(folder)
     recipes = dict.fromkeys(
         groups, Recipe("", "m:f", None, "/", "code", "p", retries, interruptions, None, "TERM", [], None)
     )
-    assert index.order(
-        planning.submit(index, groups, runs, {run.id for run in runs}, recipes, [POOL], set()).order
+    assert store.order(
+        planning.submit(
+            store.campaign, Plan(groups, runs), {run.id for run in runs}, recipes, [POOL], set()
+        ).order
     )
-    return index
+    return store
 
 
 @pytest.fixture(scope="module")
@@ -45,25 +48,25 @@ def nowhere(tmp_path_factory):
     return Folder(tmp_path_factory.mktemp("states") / "full")
 
 
-def live(index, ends):
+def live(store, ends):
     """Execute the run while it is pending. Returns the events."""
-    run, events = index.runs["r"], []
+    run, events = store.campaign.runs["r"], []
     for outcome, cause in ends:
         if run.state is not State.PENDING:
             break
         started = Attempt("r", len(run.attempts) + 1, "w", run.recipe)
-        index.record(started)
+        store.record(started)
         assert run.state is State.RUNNING
         events += [started, dataclasses.replace(started, ended=1.0, outcome=outcome, cause=cause)]
-        index.record(events[-1])
+        store.record(events[-1])
     return events
 
 
 @given(st.lists(ENDS, min_size=12, max_size=12), st.integers(0, 3), st.integers(0, 5))
 def test_every_run_ends_within_its_bounds_and_not_before(nowhere, ends, retries, interruptions):
-    index = planned(nowhere, retries=retries, interruptions=interruptions)
-    live(index, ends)
-    run = index.runs["r"]
+    store = planned(nowhere, retries=retries, interruptions=interruptions)
+    live(store, ends)
+    run = store.campaign.runs["r"]
     outcomes = [attempt.outcome for attempt in run.attempts]
     assert run.state in (State.SUCCEEDED, State.FAILED, State.CANCELLED)
     assert (
@@ -80,8 +83,8 @@ def test_every_run_ends_within_its_bounds_and_not_before(nowhere, ends, retries,
 
 @given(st.lists(ENDS, max_size=8), st.randoms())
 def test_events_give_the_same_state_in_any_order_and_however_often(nowhere, ends, generator):
-    index, other = planned(nowhere), planned(nowhere)
-    events = live(index, ends)
+    store, other = planned(nowhere), planned(nowhere)
+    events = live(store, ends)
     # Someone who finds a worker dead knows less than its own account, which must win.
     guesses = [
         dataclasses.replace(each, ended=0.5, outcome=Outcome.INTERRUPTED, cause=Cause.LOST)
@@ -91,43 +94,40 @@ def test_events_give_the_same_state_in_any_order_and_however_often(nowhere, ends
     shuffled = events * 2 + guesses
     generator.shuffle(shuffled)
     other.record(*shuffled)
-    assert other.runs == index.runs
+    assert other.campaign.runs == store.campaign.runs
 
 
 @given(st.lists(ENDS, max_size=8))
 def test_cancel_spares_results_and_retry_restores_the_budget(nowhere, ends):
-    index = planned(nowhere)
-    live(index, ends)
-    run, before = index.runs["r"], index.runs["r"].state
-    index.order({"cancel": ["r"], "reason": "cancelled"})
+    store = planned(nowhere)
+    live(store, ends)
+    run, before = store.campaign.runs["r"], store.campaign.runs["r"].state
+    store.order(Order(cancel=["r"], reason="cancelled"))
     assert run.state is (before if before in (State.SUCCEEDED, State.FAILED) else State.CANCELLED)
     if before is not State.SUCCEEDED:
-        index.order(planning.start(index, [run], {"g": index.recipes[run.recipe]}, []).order)
-        assert len(live(index, [(Outcome.FAILED, Cause.ERROR)] * 9)) == 2 * 3
+        store.order(
+            planning.start(store.campaign, [run], {"g": store.campaign.recipes[run.recipe]}, []).order
+        )
+        assert len(live(store, [(Outcome.FAILED, Cause.ERROR)] * 9)) == 2 * 3
 
 
 def test_a_late_result_of_a_superseded_attempt_does_not_count(nowhere):
-    index = planned(nowhere)
-    first, _ = live(index, [(Outcome.INTERRUPTED, Cause.LOST)])
-    index.record(Attempt("r", 2, "other"), dataclasses.replace(first, ended=9.0, outcome=Outcome.SUCCEEDED))
-    assert index.runs["r"].state is State.RUNNING
+    store = planned(nowhere)
+    first, _ = live(store, [(Outcome.INTERRUPTED, Cause.LOST)])
+    store.record(Attempt("r", 2, "other"), dataclasses.replace(first, ended=9.0, outcome=Outcome.SUCCEEDED))
+    assert store.campaign.runs["r"].state is State.RUNNING
 
 
 @given(st.lists(ENDS, max_size=6))
 def test_the_ledger_holds_what_the_files_say(tmp_path_factory, ends):
     folder = Folder(tmp_path_factory.mktemp("ledger"))
     folder.make()
-    index = planned(folder)
+    store = planned(folder)
     for end in ends:
-        live(index, [end])
-        Ledger(folder).save()
-    stored = Ledger(folder).index
-    assert (stored.runs, stored.facts, stored.recipes, stored.groups) == (
-        index.runs,
-        index.facts,
-        index.recipes,
-        index.groups,
-    )
+        live(store, [end])
+        Ledger(Reader(folder)).save()
+    stored = Ledger(Reader(folder)).store
+    assert stored.campaign == store.campaign
 
 
 def test_fields_that_a_later_release_adds_do_not_stop_a_worker(tmp_path):
@@ -136,9 +136,9 @@ def test_fields_that_a_later_release_adds_do_not_stop_a_worker(tmp_path):
     live(planned(folder), [(Outcome.SUCCEEDED, None)])
     for path in (folder.order(1), *folder.journals.iterdir()):
         path.write_text(path.read_text().replace('"code": ', '"novel": 1, "code": '))
-    reader = Index(folder)
+    reader = Reader(folder)
     reader.refresh()
-    assert reader.runs["r"].state is State.SUCCEEDED
+    assert reader.campaign.runs["r"].state is State.SUCCEEDED
 
 
 def test_a_journal_read_in_pieces_gives_the_same_state(tmp_path, monkeypatch):
@@ -147,10 +147,10 @@ def test_a_journal_read_in_pieces_gives_the_same_state(tmp_path, monkeypatch):
     writer = planned(folder)
     live(writer, [(Outcome.FAILED, Cause.ERROR), (Outcome.SUCCEEDED, None)])
     for size in (1, 100, 700):
-        monkeypatch.setattr("campaign.state.index.CHUNK", size)
-        reader = Index(folder)
+        monkeypatch.setattr("campaign.state.store.CHUNK", size)
+        reader = Reader(folder)
         reader.refresh()
-        assert reader.runs == writer.runs
+        assert reader.campaign.runs == writer.campaign.runs
 
 
 def test_an_attempt_seen_before_its_order_is_not_lost(tmp_path):
@@ -158,11 +158,11 @@ def test_an_attempt_seen_before_its_order_is_not_lost(tmp_path):
     folder.make()
     live(planned(folder), [(Outcome.SUCCEEDED, None)])
     folder.order(1).rename(tmp_path / "lagging")
-    reader = Index(folder)
+    reader = Reader(folder)
     reader.refresh()
     (tmp_path / "lagging").rename(folder.order(1))
     reader.refresh()
-    assert reader.runs["r"].state is State.SUCCEEDED
+    assert reader.campaign.runs["r"].state is State.SUCCEEDED
 
 
 @given(st.randoms())
@@ -183,11 +183,11 @@ def test_190_runs_fit_one_screen_whatever_their_states(nowhere, generator):
         for seed in range(42, 52)
         for n, (group, params) in enumerate(cells)
     ]
-    index = planned(nowhere, runs, groups, retries=0)
+    store = planned(nowhere, runs, groups, retries=0)
     for run in generator.sample(runs, generator.randrange(190)):
         outcome = generator.choice([None, Outcome.SUCCEEDED, Outcome.FAILED])
         cause = Cause.ERROR if outcome is Outcome.FAILED else None
-        index.record(
+        store.record(
             Attempt(
                 run.id,
                 1,
@@ -198,6 +198,6 @@ def test_190_runs_fit_one_screen_whatever_their_states(nowhere, generator):
                 detail=generator.choice("abcde") * 200,
             )
         )
-    lines = screen.overview(index, View(), (80, 24)).plain.splitlines()
+    lines = screen.overview(store, View(), (80, 24)).plain.splitlines()
     assert len(lines) < 24 and max(map(len, lines)) <= 80 and all(line.isascii() for line in lines)
     assert lines[-1].startswith("Next: campaign ") and any("clcrn wind_speed" in line for line in lines)

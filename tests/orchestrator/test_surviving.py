@@ -6,6 +6,8 @@ import signal
 import pytest
 from driving import SITE, alive, until
 
+from campaign.state.records import FOLLOW_UP
+
 # The least that Slurm allows is a minute. A long warning leaves a worker about ten seconds of it.
 SHORT = SITE.replace("01:00:00", "1") + "#CAMPAIGN --warning=50\n"
 STEPS = """
@@ -143,7 +145,7 @@ def test_workers_that_cannot_start_are_not_sent_for_ever(user):
     user.manifest(seeds="1")
     user.submit()
     user.cluster.drain()
-    assert len([job for job in user.results().jobs.values() if job.pool]) == 3
+    assert len([job for job in user.results().jobs.values() if job.pool != FOLLOW_UP]) == 3
     assert user.outcomes() == [("pending", 0, None)]
     assert "No worker is left, so submit again. See runs/study/slurm/" in user("status")
 

@@ -33,6 +33,46 @@ def test_imports_run_one_way(folder, barred):
     assert [each for each in wrong if each[0].name != "probe.py"] == []
 
 
+LAYERS = [
+    "state",
+    "slurm",
+    "manifest",
+    "scheduling",
+    "worker",
+    "report",
+    "terminal",
+    "api",
+    "commands",
+    "cli",
+]
+BASE = {"errors", "files", "units", "task", "run"}
+
+
+def test_each_package_imports_only_from_those_before_it():
+    loose = {path.stem for path in (ROOT / "campaign").glob("*.py")}
+    assert loose == {*BASE, "api", "cli", "__init__", "__main__"}
+    level = dict.fromkeys(BASE, -1) | {name: number for number, name in enumerate(LAYERS)}
+    wrong = []
+    for path, module, name in imports("campaign"):
+        own = path.relative_to(ROOT / "campaign").parts[0].removesuffix(".py")
+        parts = f"{module}.{name}".split(".")
+        if parts[0] == "campaign" and not own.startswith("__") and level.get(parts[1], 99) > level[own]:
+            wrong.append((path, module, name))
+    assert wrong == []
+
+
+def test_every_class_says_what_it_is():
+    trees = {
+        path: ast.parse(path.read_bytes())
+        for path in (ROOT / "campaign").rglob("*.py")
+        if "report" not in path.parts
+    }
+    classes = [
+        (path, node) for path in trees for node in ast.walk(trees[path]) if isinstance(node, ast.ClassDef)
+    ]
+    assert [(path.name, node.name) for path, node in classes if not ast.get_docstring(node)] == []
+
+
 def test_studies_use_only_public_names():
     import campaign.report as report
 

@@ -1,0 +1,93 @@
+"""An order: one change to what should run. Orders are numbered, so all readers agree on their sequence."""
+
+from __future__ import annotations
+
+import json
+import time
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from campaign.state.records import Group, Pool, Recipe, Request, RunRecord, build, plain
+
+# A worker may be older than the command that writes an order. It skips keys that it does not know, so keys
+# may be added without a new format.
+FORMAT = 1
+HALTED = "stopped early: "  # in a stored reason, this marks a group that cannot start
+
+
+@dataclass
+class Plan:
+    """The runs that the manifest names, in the order in which they should execute."""
+
+    groups: dict[str, Group]
+    runs: list[RunRecord]
+
+
+class Start(NamedTuple):
+    """How one run is to execute from now on."""
+
+    recipe: str
+    floor: int  # attempts up to this number no longer count against its retries
+
+
+@dataclass
+class Order:
+    """Whatever is left at its default stays as it was."""
+
+    facts: dict[str, Any] = field(default_factory=dict)  # new values for fields of Facts
+    pools: list[Pool] = field(default_factory=list)
+    recipes: list[Recipe] = field(default_factory=list)
+    plan: Plan | None = None
+    start: dict[str, Start] | None = None  # by run; even an empty one says that the user wants workers
+    cancel: list[str] = field(default_factory=list)  # runs
+    reason: str = ""  # for the cancel
+    halt: bool = False  # whether the cancel is ours, because the runs' group cannot start
+
+
+def encode(order: Order) -> str:
+    stored: dict[str, Any] = {"format": FORMAT, "time": time.time(), "facts": order.facts}
+    stored |= {"pools": order.pools, "recipes": order.recipes}
+    if order.plan:
+        stored["plan"] = _encode_plan(order.plan)
+    if order.start is not None:
+        stored["start"] = order.start
+    if order.cancel:
+        stored |= {"cancel": order.cancel, "reason": HALTED + order.reason if order.halt else order.reason}
+    return json.dumps(stored, default=plain)
+
+
+def decode(stored: dict[str, Any]) -> Order:
+    order = Order(
+        facts=stored.get("facts", {}),
+        pools=[build(Pool, each) for each in stored.get("pools", [])],
+        recipes=[build(Recipe, each) for each in stored.get("recipes", [])],
+        cancel=stored.get("cancel", []),
+        reason=stored.get("reason", "").removeprefix(HALTED),
+        halt=stored.get("reason", "").startswith(HALTED),
+    )
+    if order.facts.get("request"):
+        order.facts["request"] = build(Request, order.facts["request"])
+    if "plan" in stored:
+        order.plan = _decode_plan(stored["plan"])
+    if "start" in stored:
+        order.start = {run: Start(*start) for run, start in stored["start"].items()}
+    return order
+
+
+def _encode_plan(plan: Plan) -> dict[str, Any]:
+    """A cell's parameters are written once for all of its seeds."""
+    numbers: dict[tuple[str, str], int] = {}
+    cells: list[object] = []
+    rows = []
+    for run in plan.runs:
+        number = numbers.setdefault((run.group, repr(run.params)), len(numbers))
+        if number == len(cells):
+            cells.append([run.group, run.params])
+        rows.append([run.id, number, run.seed])
+    return {"groups": list(plan.groups.values()), "cells": cells, "runs": rows}
+
+
+def _decode_plan(stored: dict[str, Any]) -> Plan:
+    cells = stored["cells"]
+    runs = [RunRecord(id, cells[cell][0], seed, cells[cell][1]) for id, cell, seed in stored["runs"]]
+    return Plan({group["name"]: build(Group, group) for group in stored["groups"]}, runs)
