@@ -99,8 +99,11 @@ class MTGODE(nn.Module):
         kernels = [functional.pad(b["weight"], (REACH + 1 - b["weight"].shape[-1], 0)) for b in branches]
         return torch.cat(kernels), torch.cat([branch["bias"] for branch in branches])
 
-    def read_out(self) -> tuple[Tensor, Tensor, Tensor]:
-        """Propagators [N·(2S+1), N], the weights on their results [N, C, (2S+1)·C], and the bias [C, 1]."""
+    def read_out(self, scale: float = 1.0) -> tuple[Tensor, Tensor, Tensor]:
+        """Propagators [N·(2S+1), N], the weights on their results [C, (2S+1)·C], and the bias [C, 1].
+
+        `scale` multiplies the field, which is cheaper here than on the signal.
+        """
         # The graph learner saturates, so reduced precision would tie most of its edges.
         with torch.autocast(self.emb1.device.type, enabled=False):
             steps = self.propagators(self.graph()).flatten(0, 1)
@@ -110,15 +113,15 @@ class MTGODE(nn.Module):
         # Both directions start from the same signal, so their first blocks add.
         weight = torch.cat([fwd[:, :width] + rev[:, :width], fwd[:, width:], rev[:, width:]], dim=1)
         bias = self.fwd.bias + self.rev.bias
-        return steps.transpose(0, 1).flatten(0, 1), weight.expand(stations, -1, -1), bias[:, None]
+        return steps.transpose(0, 1).flatten(0, 1), scale * self.dropout.gain * weight, scale * bias[:, None]
 
     def field(self, z: Tensor, convolution: tuple[Tensor, Tensor], read_out: tuple[Tensor, ...]) -> Tensor:
         """The temporal field, at all but the first REACH positions of z."""
         (kernel, kernel_bias), (steps, weight, bias) = convolution, read_out
         signal, gate = functional.conv2d(z, kernel[..., None], kernel_bias).chunk(2, dim=1)
-        v: Tensor = self.dropout(signal.tanh() * gate.sigmoid())
-        visited = (steps @ v.flatten(1)).view(len(v), weight.shape[-1], -1)
-        return torch.baddbmm(bias, weight, visited).view_as(v)
+        v = self.dropout.thinned(signal.tanh() * gate.sigmoid())
+        visited = (steps @ v.flatten(1)).view(len(v), weight.shape[1], -1)
+        return torch.baddbmm(bias, weight.expand(len(v), -1, -1), visited).view_as(v)
 
     def encode(self, x: Tensor) -> Tensor:
         """The state at the last position after all temporal steps, [B, C, N]."""
@@ -128,16 +131,16 @@ class MTGODE(nn.Module):
                 f"MTGODE with {self.time_steps} time steps sees {reach} hours, not {x.shape[1]}. "
                 f"Each further time step adds {REACH}."
             )
-        (kernel, bias), read_out = self.convolution(), self.read_out()
+        (kernel, bias), read_out = self.convolution(), self.read_out(self.time_step)
         # The first state is affine in x, so the first step convolves F channels instead of C.
         on_x = torch.einsum("ocj,cf->ofj", kernel, self.lift.weight), bias + kernel.sum(-1) @ self.lift.bias
         ends = []
         for part in torch.split(x, CPU_SAMPLES if x.is_cpu else len(x)):
             padded = functional.pad(part.permute(2, 3, 1, 0), (0, 0, reach - x.shape[1], 0)).contiguous()
             z = functional.conv2d(padded[:, :, REACH:], self.lift.weight[..., None, None], self.lift.bias)
-            z = torch.add(z, self.field(padded, on_x, read_out), alpha=self.time_step)
+            z = z + self.field(padded, on_x, read_out)
             for _ in range(self.time_steps - 1):
-                z = torch.add(z[:, :, REACH:], self.field(z, (kernel, bias), read_out), alpha=self.time_step)
+                z = z[:, :, REACH:] + self.field(z, (kernel, bias), read_out)
             ends.append(z.squeeze(2).permute(2, 1, 0))
         return torch.cat(ends)
 

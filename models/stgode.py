@@ -7,7 +7,8 @@ The six branches run as one: every weight has a leading branch axis, and the sta
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -35,12 +36,58 @@ class Causal(nn.Module):
         self.weight = nn.Parameter(0.01 * torch.randn(len(BRANCHES), outputs, inputs, taps))
         self.bias = nn.Parameter(torch.empty(len(BRANCHES), outputs).uniform_(-bound, bound))
 
-    def forward(self, z: Tensor) -> Tensor:
+    def forward(self, z: Tensor, dropout: Dropout | None = None) -> Tensor:
+        """The map of z or, with `dropout`, dropout(relu(that))."""
         if shift := min(self.dilation, z.shape[2]):
             z = torch.cat([functional.pad(z, (0, 0, 0, 0, shift, -shift)), z], dim=-1)
-        weight = self.weight.permute(0, 3, 2, 1).flatten(1, 2)
         rows = z.flatten(1, 3).expand(len(BRANCHES), -1, -1)
-        return torch.baddbmm(self.bias[:, None], rows, weight).view(len(BRANCHES), *z.shape[1:4], -1)
+        weight, bias = self.weight.permute(0, 3, 2, 1).flatten(1, 2), self.bias[:, None]
+        y = torch.baddbmm(bias, rows, weight) if dropout is None else dropout.of_relu(rows, weight, bias)
+        return y.view(len(BRANCHES), *z.shape[1:4], -1)
+
+
+def _axes(z: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Views of a state as matrices: with channels for columns, stations for rows, and hours for rows."""
+    return z.flatten(1, 3), z.flatten(2), z.flatten(0, 1).flatten(2)
+
+
+def _products(z: Tensor, on_channels: Tensor, on_stations: Tensor, on_hours: Tensor) -> Tensor:
+    by_channel, by_station, by_hour = _axes(z)
+    total = torch.bmm(by_channel, on_channels)
+    total.view_as(by_station).baddbmm_(on_stations, by_station)
+    total.view_as(by_hour).baddbmm_(on_hours, by_hour)
+    return total
+
+
+class _Products(torch.autograd.Function):
+    """Z W + A Z + Ω Z + s Z₀, for a Z₀ that equals Z and is not differentiated.
+
+    The gradient by Z is the same sum with the matrices transposed. Autograd would write each term out.
+    """
+
+    @staticmethod
+    def forward(
+        ctx: Any, z: Tensor, on_channels: Tensor, on_stations: Tensor, on_hours: Tensor, s: float
+    ) -> Tensor:
+        ctx.save_for_backward(z, on_channels, on_stations, on_hours)
+        return _products(z, torch.add(on_channels, _eye(on_channels), alpha=s), on_stations, on_hours)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        z, *matrices = ctx.saved_tensors
+        gradient = gradient.reshape(z.shape).contiguous()
+        (by_channel, by_station, by_hour), (d_channel, d_station, d_hour) = _axes(z), _axes(gradient)
+        d_z = _products(gradient, *(matrix.mT for matrix in matrices)).view_as(z)
+        return d_z, by_channel.mT @ d_channel, d_station @ by_station.mT, d_hour @ by_hour.mT, None
+
+
+def _applied(z: Tensor, matrices: Sequence[Tensor], s: float = 0.0) -> Tensor:
+    result: Tensor = _Products.apply(z, *(m.to(z.dtype) for m in matrices), s)  # type: ignore[no-untyped-call]
+    return result
+
+
+def _eye(like: Tensor) -> Tensor:
+    return torch.eye(like.shape[-1], dtype=like.dtype, device=like.device)
 
 
 class Stage(nn.Module):
@@ -58,33 +105,36 @@ class Stage(nn.Module):
         self.e = nn.Parameter(torch.ones(len(BRANCHES), history))
         self.norm = nn.BatchNorm1d(len(BRANCHES) * stations)
 
-    def field(self, graphs: Tensor, start: Tensor) -> Callable[[Tensor], Tensor]:
-        """f(Z) = ½ σ(a) Â Z + Z W + Ω Z - 3 Z + Z₀: products along stations, channels and hours."""
-        branches, stations, history, _, width = start.shape
-        # The authors' program does not differentiate Z₀, so it does not follow the gradient of its loss.
-        source = start if self.true_gradient else start.detach()
-        on_stations = self.a.sigmoid()[..., None] / 2 * graphs
+    def matrices(self, graphs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """W - 3 I, ½ σ(a) Â and Ω: what the field does along channels, stations and hours."""
         on_channels = self.V * self.d.clamp(0, 1)[:, None] @ self.V.mT
-        on_channels = on_channels - 3 * torch.eye(width, dtype=graphs.dtype, device=graphs.device)
         on_hours = self.U * self.e.clamp(0, 1)[:, None] @ self.U.mT
-        on_hours = on_hours[:, None].expand(-1, stations, -1, -1).flatten(0, 1)
-        by_channel, by_station, by_hour = (
-            (branches, -1, width),
-            (branches, stations, -1),
-            (branches * stations, history, -1),
+        return (
+            torch.sub(on_channels, _eye(on_channels), alpha=3),
+            self.a.sigmoid()[..., None] / 2 * graphs,
+            on_hours[:, None].expand(-1, graphs.shape[1], -1, -1).flatten(0, 1),
         )
 
-        def field(z: Tensor) -> Tensor:
-            f = torch.baddbmm(source.view(by_channel), z.view(by_channel), on_channels)
-            f = torch.baddbmm(f.view(by_station), on_stations, z.view(by_station))
-            return torch.baddbmm(f.view(by_hour), on_hours, z.view(by_hour)).view_as(z)
+    def field(self, graphs: Tensor, start: Tensor) -> Callable[[Tensor], Tensor]:
+        """f(Z) = ½ σ(a) Â Z + Z W + Ω Z - 3 Z + Z₀"""
+        # The authors' program does not differentiate Z₀, so it does not follow the gradient of its loss.
+        source, matrices = start if self.true_gradient else start.detach(), self.matrices(graphs)
+        return lambda z: _applied(z, matrices).view_as(z) + source
 
-        return field
+    def euler(self, graphs: Tensor, z: Tensor) -> Tensor:
+        """Z + τ f(Z) for Z₀ = Z. All of it is linear in Z, so the sums move into the small matrices."""
+        on_channels, *others = (self.tau * matrix for matrix in self.matrices(graphs))
+        differentiated, constant = (self.tau, 0.0) if self.true_gradient else (0.0, self.tau)
+        on_channels = torch.add(on_channels, _eye(on_channels), alpha=1 + differentiated)
+        return _applied(z, (on_channels, *others), constant)
 
     def forward(self, graphs: Tensor, z: Tensor) -> Tensor:
-        steps = math.ceil(self.tau / RK4_STEP) if self.solver == "rk4" else 1
-        z = integrate(self.field(graphs, z), z, self.tau / steps, steps, self.solver)[-1]
-        normal: Tensor = self.norm(z.relu().view(1, self.norm.num_features, -1))
+        if self.solver == "euler":
+            end = self.euler(graphs, z).relu_()
+        else:
+            steps = math.ceil(self.tau / RK4_STEP) if self.solver == "rk4" else 1
+            end = integrate(self.field(graphs, z), z, self.tau / steps, steps, self.solver)[-1].relu()
+        normal: Tensor = self.norm(end.view(1, self.norm.num_features, -1))
         return normal.view_as(z)
 
 
@@ -131,9 +181,9 @@ class STGODE(nn.Module):
         """x [B, T, N, F] to the first state."""
         z = x = x.permute(2, 1, 0, 3).contiguous()[None]
         for conv in (self.conv1, self.conv2, self.conv3):
-            z = self.dropout(conv(z).relu())
+            z = conv(z, self.dropout)
         skipped: Tensor = self.skip(x)
-        return (z + skipped).relu()
+        return (z + skipped).relu_()
 
     def forward(self, x: Tensor) -> Tensor:
         if x.is_cpu and not self.training and len(x) > CPU_SAMPLES:
