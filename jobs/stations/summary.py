@@ -2,7 +2,7 @@
 
 `summary.json` scores the run. `reference.json` holds what every run on the same test windows shares: the
 data set's description and the baselines. Lists by lead start at lead 1; lists by station follow
-`Dataset.stations`.
+`Dataset.stations`. A field with a default may be absent from the files of earlier releases.
 """
 
 from __future__ import annotations
@@ -14,9 +14,11 @@ from typing import Self
 
 from pydantic import BaseModel, ConfigDict
 
-from campaign import InputError, replacing
+from campaign import replacing
+from campaign_jobs.formats import check_format
 from campaign_jobs.stations.check import Assessment
 from campaign_jobs.stations.network import Station
+from campaign_jobs.stations.variables import HOURS_IN, HOURS_OUT
 
 FORMAT = 1
 SUMMARY = "summary.json"
@@ -39,8 +41,7 @@ class Stored(Record):
     @classmethod
     def read(cls, path: Path) -> Self:
         content = json.loads(path.read_bytes())
-        if content.get("format") != FORMAT:
-            raise InputError(f"{path} has format {content.get('format')}, and this release reads {FORMAT}.")
+        check_format(path, content.get("format"), FORMAT)
         return cls.model_validate(content)
 
 
@@ -56,6 +57,7 @@ class Event(Record):
     station_hours: int
     observed: list[float]
     threshold: list[float]
+    lead: int = EVENT_LEAD  # of the forecasts that are shown; less where the horizon is shorter
 
 
 class Dataset(Stored):
@@ -63,9 +65,9 @@ class Dataset(Stored):
     stations: list[Station]
     assessment: Assessment
     events: dict[str, Event]
-    ties: dict[
-        str, tuple[int, int]
-    ]  # the values equal to their threshold, and how many of them are labelled 1
+    # The values equal to their threshold, and how many of them are labelled 1.
+    ties: dict[str, tuple[int, int]]
+    left_out: list[str] = []  # the ids of stations that are listed, but not usable
 
 
 class Errors(Record):
@@ -82,6 +84,9 @@ class Errors(Record):
     other_mae: float
     extreme_bias: float
     peak_error: float
+    extreme_station_bias: float | None = None  # by station and then averaged, as extreme_mae is
+    block_error: list[float] = []  # the sum of absolute errors in each block of 14 days of windows
+    block_count: list[float] = []
 
 
 @dataclass(frozen=True, slots=True)  # a report holds about 200 of these for each run
@@ -104,6 +109,7 @@ class Detection(Record):
     pooled: Skill
     by_lead: list[Skill]
     curve: list[float]  # precision at RECALLS
+    pr_auc_without_block: list[float] = []  # from binned scores, with each block left out in turn
 
 
 class Label(Record):
@@ -120,12 +126,17 @@ class Reference(Stored):
     train_range: float | None = None  # regression: the network's largest training value less its smallest
     baselines: dict[str, Errors] = {}  # regression
     labels: dict[str, Label] = {}  # detection
+    history: int = HOURS_IN
+    horizon: int = HOURS_OUT
+    validation: dict[str, float] = {}  # each baseline's MAE, or its mean PR-AUC, on validation windows
+    best_baseline: str | None = None  # by that score
 
 
 class Summary(Stored):
     parameters: int
     device: str
     inference_ms: float  # wall time for one test window, in batches
-    events: dict[str, list[float]]  # forecasts or scores at EVENT_LEAD for the hours of each Event
+    events: dict[str, list[float]]  # forecasts or scores for the hours of each Event, at its lead
     errors: Errors | None = None  # regression
     labels: dict[str, Detection] = {}  # detection
+    edges: dict[str, int] = {}  # of each fixed graph
