@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from campaign import InputError
+from campaign_jobs.formats import check_format
 from campaign_jobs.stations.variables import FILES, HOW_TO_GET_DATA, VARIABLES
 
 if TYPE_CHECKING:
@@ -23,6 +25,7 @@ FORMAT = "1"
 FORMAT_KEY = b"campaign.format"
 MOST_STATION_HOURS = 100_000_000
 COASTAL_KM = 20
+_FORMULA = r"[=+\-@＝＋－＠]"
 _COLUMNS = ("id", "latitude", "longitude", "name", "coastal", "coast_km")
 _ANSWERS = dict.fromkeys(("true", "yes", "1", "1.0"), True) | dict.fromkeys(
     ("false", "no", "0", "0.0"), False
@@ -31,6 +34,8 @@ _ANSWERS = dict.fromkeys(("true", "yes", "1", "1.0"), True) | dict.fromkeys(
 
 @dataclass(frozen=True)
 class Station:
+    """A row of stations.csv."""
+
     id: str
     name: str
     latitude: float
@@ -40,6 +45,8 @@ class Station:
 
 @dataclass(frozen=True)
 class Network:
+    """Every station's observations on one hourly axis."""
+
     stations: tuple[Station, ...]
     start: np.datetime64  # the first hour, UTC
     values: dict[str, Floats]  # [hours, stations] for each of the six variables; NaN is missing
@@ -102,8 +109,7 @@ def _read_table(path: Path) -> pa.Table:
         with pq.ParquetFile(path) as file:
             schema = file.schema_arrow
             version = (schema.metadata or {}).get(FORMAT_KEY, b"1").decode(errors="replace")
-            if version != FORMAT:
-                raise InputError(f"{path} has format {version}, and this release reads {FORMAT}. Upgrade it.")
+            check_format(path, version, int(FORMAT))
             if not {"time", "station"} <= set(schema.names) or not set(VARIABLES) & set(schema.names):
                 raise InputError(
                     f"{path} needs the columns time, station and some of {', '.join(VARIABLES)}. "
@@ -145,6 +151,11 @@ def _numbers(column: pa.ChunkedArray, where: str) -> Floats:
     return values.round(4) if pa.types.is_float32(column.type) else values
 
 
+def shielded(text: str) -> str:
+    """A cell for stations.csv. An apostrophe keeps a spreadsheet from running it as a formula."""
+    return f"'{text}" if re.match(_FORMULA, text) else text
+
+
 def _station_table(path: Path) -> Table:
     """People add `coastal` in a spreadsheet, so the list is read as any other table of theirs."""
     from campaign_jobs.tables.sheets import sheets
@@ -162,11 +173,10 @@ def _read_stations(path: Path) -> tuple[Station, ...]:
     table = _station_table(path)
 
     def texts(name: str) -> list[str]:
-        return (
-            [cell.strip() for cell in table[name].cells.to_pylist()]
-            if name in table
-            else [""] * len(table.rows)
-        )
+        if name not in table:
+            return [""] * len(table.rows)
+        cells = table[name].written.take(table[name].codes).to_pylist()
+        return [re.sub(f"^'(?={_FORMULA})", "", cell.strip()) for cell in cells]
 
     def degrees(name: str, low: int, high: int) -> Floats:
         values = table[name].numbers((low, high))

@@ -17,114 +17,64 @@ from numpy.typing import NDArray
 from campaign import InputError
 
 Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
 Limits = tuple[float, float]
 
 ANYTHING = (-math.inf, math.inf)
 # Words and signs that stand for a missing value, in lower case.
-MISSING = (
-    r"^([-*=.?/–—]*|m|n\.?/?[ad]\.?|#(n/a|value!|div/0!|num!)|<na>|nan|null|none|nil|missing|no data|\\n)$"
-)
+MISSING = r"[-*=.?/–—]*|m|n\.?/?[ad]\.?|#(n/a|value!|div/0!|num!)|<na>|nan|null|none|nil|missing|no data|\\n"
 # Numbers that do so too, where the quantity cannot take them.
-NINES = [
-    float(f"{sign}{'9' * whole}.{'9' * part}") for sign in "+-" for whole in range(2, 7) for part in range(3)
-]
-TOTALS = r"(grand )?totals?|sum|mean|average|avg"
-_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d{1,2})?$"
+NINES = [float(f"{sign}{'9' * n}.{'9' * part}") for sign in "+-" for n in range(2, 7) for part in range(3)]
+NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?"
+_EITHER = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"  # as 1,250, whose mark may set off decimals or thousands
+_GROUPED = re.compile(r"([-+]?\d{1,3})(?:[ '\u00a0\u202f](\d{3})|[.,](\d{3})(?=[.,]))([.,]\d+)?")
+_NOTE = r"(?i)#( .*)?|((grand )?totals?|sum|mean|average|avg):?"
 _PADDING = " \t\u00a0\ufeff\"'"
 
 
-def _matches(text: pa.Array, pattern: str) -> NDArray[np.bool_]:
-    found: NDArray[np.bool_] = pc.match_substring_regex(text, pattern).to_numpy(zero_copy_only=False)
+def _matches(texts: pa.Array, pattern: str) -> Mask:
+    found: Mask = pc.match_substring_regex(texts, f"^(?:{pattern})$").to_numpy(zero_copy_only=False)
     return found
 
 
-def within(values: Floats, limits: Limits) -> NDArray[np.bool_]:
+def within(values: Floats, limits: Limits) -> Mask:
     return (values >= limits[0]) & (values <= limits[1])
-
-
-def parse_numbers(
-    text: pa.Array, limits: Limits = ANYTHING, words: Mapping[str, float] | None = None
-) -> tuple[Floats, NDArray[np.bool_]]:
-    """The numbers in `text`, NaN where missing, and which cells are neither.
-
-    `limits` are what the quantity can be. They tell a missing-value code from a reading, and 1,013 hPa from
-    1,013 mm. `words` gives the value of other cells, by their lower-case text.
-    """
-    text = pc.utf8_trim(text, _PADDING)
-    try:
-        values = (
-            pc.if_else(pc.equal(text, ""), "nan", pc.replace_substring(text, ",", "."))
-            .cast(pa.float64())
-            .to_numpy()
-            .copy()
-        )
-        unreadable = np.isinf(values)
-    except pa.ArrowInvalid:
-        values, unreadable = _spelled_numbers(pc.utf8_lower(text), words or {})
-    outside = ~within(values, limits) & ~np.isnan(values)
-    if outside.any() or (values == -9.999).any():
-        grouped, thousands = _matches(text, r"^-?[1-9]\d{0,2}[.,]\d{3}$"), np.round(values * 1000)
-        better = grouped & outside & within(thousands, limits)
-        code = grouped & (thousands == -9999) & (limits != ANYTHING)
-        if not (grouped & ~better & ~code).any():  # else three decimals are this column's habit
-            better |= code
-        values[better] = thousands[better]
-    values[np.isin(values, NINES) & ~within(values, limits)] = np.nan
-    return values, unreadable
-
-
-def _spelled_numbers(text: pa.Array, words: Mapping[str, float]) -> tuple[Floats, NDArray[np.bool_]]:
-    plain = pc.replace_substring(text, "−", "-")
-    # With both marks, or spaces, the thousands are beyond doubt.
-    plain = pc.replace_substring_regex(plain, "^(-?\\d{1,3})[ '\u00a0\u202f](\\d{3}([.,]\\d+)?)$", r"\1\2")
-    plain = pc.replace_substring_regex(plain, r"^(-?\d{1,3}),(\d{3}\.\d+)$", r"\1\2")
-    plain = pc.replace_substring_regex(plain, r"^(-?\d{1,3})\.(\d{3},\d+)$", r"\1\2")
-    plain = pc.replace_substring(plain, ",", ".")
-    number = _matches(plain, _NUMBER)
-    values = pc.if_else(number, plain, "nan").cast(pa.float64()).to_numpy().copy()
-    unreadable = ~number & ~_matches(text, MISSING)
-    for place in np.flatnonzero(~number):
-        if (word := text[int(place)].as_py()) in words:
-            values[place], unreadable[place] = words[word], False
-    return values, unreadable
 
 
 @dataclass(frozen=True)
 class Column:
+    """Cells repeat, so a column keeps each distinct text once and parses it once."""
+
     sheet: str
     name: str
-    cells: pa.ChunkedArray  # of dictionary arrays
+    written: pa.Array  # the distinct texts, as the file has them
+    codes: NDArray[np.int32]  # which of them each cell holds
     rows: NDArray[np.int32]  # each cell's row in the sheet
+    marks: str = ""  # the decimal marks that the file is seen to use
 
     @classmethod
-    def of(cls, sheet: str, name: str, cells: list[str], rows: Any) -> Column:
-        coded = pa.chunked_array([pa.array(cells, pa.string()).dictionary_encode()])
-        return cls(sheet, name, coded, np.asarray(rows, np.int32))
-
-    def fail(self, place: int | np.integer[Any], cause: str) -> NoReturn:
-        text = self.cells[int(place)].as_py().strip()
-        raise InputError(f"{self.sheet}, row {self.rows[place]}: {self.name} {text[:60]!r} {cause}")
+    def of(cls, sheet: str, name: str, cells: Any, rows: Any, which: Any = slice(None)) -> Column:
+        """`cells` is a list of texts or an Arrow dictionary array. `which` may pick one for each row."""
+        coded = pa.array(cells, pa.string()).dictionary_encode() if isinstance(cells, list) else cells
+        coded = coded.combine_chunks() if isinstance(coded, pa.ChunkedArray) else coded
+        return cls(sheet, name, coded.dictionary, coded.indices.to_numpy()[which], np.asarray(rows, np.int32))
 
     @cached_property
-    def distinct(self) -> tuple[list[str], NDArray[np.int32]]:
-        """The texts that occur, and which of them each cell holds."""
-        coded = self.cells.combine_chunks()
-        codes = coded.indices.to_numpy()
-        used = np.zeros(len(coded.dictionary), bool)
-        used[codes] = True
-        texts = pc.utf8_trim(coded.dictionary.filter(used), _PADDING).to_pylist()
-        return texts, codes if used.all() else (used.cumsum(dtype=np.int32) - 1)[codes]
+    def texts(self) -> pa.Array:
+        return pc.utf8_trim(self.written, _PADDING)
 
-    def fail_text(self, code: int | np.integer[Any], cause: str) -> NoReturn:
-        """Fail at the first cell that holds one of the distinct texts."""
-        self.fail(np.argmax(self.distinct[1] == code), cause)
+    def fail(self, place: int | np.integer[Any], cause: str) -> NoReturn:
+        text = self.texts[self.codes[place]].as_py()
+        raise InputError(f"{self.sheet}, row {self.rows[place]}: {self.name} {text[:60]!r} {cause}")
 
-    def matches(self, pattern: str) -> NDArray[np.bool_]:
-        found = [
-            _matches(pc.utf8_trim(chunk.dictionary, _PADDING), f"^(?:{pattern})$")[chunk.indices.to_numpy()]
-            for chunk in self.cells.chunks
-        ]
-        return np.concatenate([np.empty(0, bool), *found])
+    def refuse(self, bad: Mask, cause: str) -> None:
+        """Fail at the first cell whose distinct text is `bad`, if there is one."""
+        if bad.any():
+            self.fail(bad[self.codes].argmax(), cause)
+
+    def matches(self, pattern: str) -> Mask:
+        found = _matches(self.texts, pattern)
+        return found[self.codes] if found.any() else np.zeros(len(self.codes), bool)
 
     def numbers(
         self,
@@ -133,22 +83,42 @@ class Column:
         missing: Collection[str] = (),
         remedy: str = "",
     ) -> Floats:
-        """See `parse_numbers`. `missing` are further codes, be they words or numbers."""
-        words = {**(words or {}), **{code.strip().lower(): math.nan for code in missing}}
-        codes = parse_numbers(pa.array(missing, pa.string()))[0] if missing else np.empty(0)
-        numbers, first = np.empty(len(self.rows)), 0
-        for chunk in self.cells.chunks:
-            values, unreadable = parse_numbers(chunk.dictionary, limits, words)
-            values[np.isin(values, codes)] = np.nan
-            which = chunk.indices.to_numpy()
-            if unreadable.any() and (bad := unreadable[which]).any():
-                self.fail(first + bad.argmax(), f"is not a number. {remedy}".strip())
-            numbers[first : first + len(which)] = values[which]
-            first += len(which)
-        return numbers
+        """The cells as numbers, NaN where missing.
+
+        `limits` are what the quantity can be, and tell a run of nines from a reading. `words` gives the value
+        of other cells by their lower-case text. `missing` are further codes, be they words or numbers.
+        """
+        known = {**(words or {}), **{code.strip().lower().replace(",", "."): math.nan for code in missing}}
+        plain = pc.replace_substring(pc.replace_substring(self.texts, "−", "-"), ",", ".")
+        number = _matches(plain, NUMBER)
+        values: Floats = pc.if_else(number, plain, "nan").cast(pa.float64()).to_numpy().copy()
+        for at in np.flatnonzero(~number):
+            if (text := plain[at].as_py().lower()) in known:
+                values[at] = known[text]
+            elif parts := _GROUPED.fullmatch(text):
+                values[at] = float("".join(parts.groups(default="")))
+            elif not re.fullmatch(MISSING, text):
+                self.fail(np.argmax(self.codes == at), f"is not a number. {remedy}".strip())
+        either = _matches(self.texts, _EITHER)
+        for mark in ".," if either.any() else "":
+            chosen = either & _matches(self.texts, f".*[{mark}].*")
+            if chosen.any() and self._sets_off_thousands(mark, chosen, values[chosen], limits):
+                values[chosen] = np.round(1000 * values[chosen])
+        values[np.isin(values, NINES) & ~within(values, limits)] = np.nan
+        values[np.isin(values, [float(code) for code in known if re.fullmatch(NUMBER, code)])] = np.nan
+        return values[self.codes]
+
+    def _sets_off_thousands(self, mark: str, cells: Mask, decimals: Floats, limits: Limits) -> bool:
+        if len(self.marks) == 1:
+            return mark != self.marks
+        # The file shows both marks or neither, so only what the quantity can be is left to tell.
+        large = bool((within(1000 * decimals, limits) | (decimals == -9.999)).any())
+        if large and within(decimals, limits).any():
+            self.refuse(cells, f"is ambiguous: '{mark}' may mark thousands. Drop it if so, or else add a 0.")
+        return large
 
     def integers(self, low: int, high: int) -> NDArray[np.int64]:
-        values = self.numbers()
+        values = self.numbers((low, high))
         if (bad := ~within(values, (low, high)) | (values != np.round(values))).any():
             self.fail(bad.argmax(), f"is not a whole number from {low} to {high}.")
         return values.astype(np.int64)
@@ -158,25 +128,44 @@ class Table(dict[str, Column]):
     """Columns of equal length, by the role that a reader gave them."""
 
     @property
-    def rows(self) -> NDArray[np.int32]:
-        return next(iter(self.values())).rows
+    def first(self) -> Column:
+        return next(iter(self.values()))
 
-    def keeping(self, kept: NDArray[np.bool_]) -> Table:
-        if kept.all():
+    @property
+    def rows(self) -> NDArray[np.int32]:
+        return self.first.rows
+
+    def taking(self, chosen: Mask | NDArray[np.intp]) -> Table:
+        if chosen.dtype == bool and chosen.all():
             return self
-        rows, mask = self.rows[kept], pa.array(kept)
-        return Table({role: replace(c, cells=c.cells.filter(mask), rows=rows) for role, c in self.items()})
+        rows, taken = self.rows[chosen], Table()
+        for role, column in self.items():
+            codes, used = column.codes[chosen], np.zeros(len(column.written), bool)
+            used[codes] = True
+            codes = (used.cumsum(dtype=np.int32) - 1)[codes]
+            taken[role] = replace(column, written=column.written.filter(used), codes=codes, rows=rows)
+        return taken
+
+    def with_marks(self, known: str = "") -> Table:
+        """Settle the decimal mark for all columns at once, from the numbers that leave no doubt of it."""
+        cells = [c.texts for role, c in self.items() if role not in ("time", "hour", "station", "name")]
+        for mark in ".,":
+            form = rf"[-+]?(\d*|\d{{1,3}}[^\d{mark}]\d{{3}})[{mark}]\d+"
+            marked = (texts.filter(pc.match_substring(texts, mark)) for texts in cells)
+            if mark not in known and any((_matches(c, form) & ~_matches(c, _EITHER)).any() for c in marked):
+                known += mark
+        return Table({role: replace(column, marks=known) for role, column in self.items()})
 
     def without_notes(self) -> Table:
         """Drop empty rows, remarks in a single cell, comments, totals and repeats of the header."""
-        columns = list(self.values())
         filled, repeats = np.zeros(len(self.rows), np.int16), np.ones(len(self.rows), bool)
-        for column in columns:
+        for column in self.values():
             if (filled < 2).any():
                 filled += column.matches("(?s).+")
             if repeats.any():
                 repeats &= column.matches("(?i)" + re.escape(column.name.strip(_PADDING)))
-        summary = next(iter(self.values())).matches(f"(?i)#( .*)?|({TOTALS}):?")
-        if summary.any() and (dates := self.get("time") or self.get("year")):
-            summary &= ~dates.matches(r"[^#]*\d.*")  # a station may be called SUM
-        return self.keeping((filled > 1) & ~repeats & ~summary)
+        notes = self.first.matches(_NOTE)
+        # A station may be called SUM. Unlike a total, its row has a date or a position.
+        if notes.any() and (proof := self.get("time") or self.get("year") or self.get("latitude")):
+            notes &= ~proof.matches(r"[^#]*\d.*")
+        return self.taking((filled > 1) & ~repeats & ~notes)

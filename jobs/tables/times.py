@@ -2,134 +2,114 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
-from datetime import date, datetime
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from dateutil import parser
 from numpy.typing import NDArray
 
-from campaign_jobs.tables.columns import Column, Table
+from campaign_jobs.tables.columns import Column, Floats, Table
+from campaign_jobs.tables.zones import zone_of
 
 Minutes = NDArray[np.int64]
+Offsets = NDArray[np.int16]  # minutes east of UTC
 
 DAY = 24 * 60
 YEARS = (1800, 2199)
-NO_OFFSET = 9999  # in place of an offset from UTC, where a time states none
-ORDERS = {"dmy": "%d %m {}", "mdy": "%m %d {}", "ymd": "{} %m %d"}
-_SPREADSHEET_EPOCH = (date(1899, 12, 30) - date(1970, 1, 1)).days
-_STAMP = (
-    r"(?i)^(?P<date>.*?)(?:(?:t|,?\s+(?:at )?|_)"
-    r"(?P<clock>\d{1,2}(?:[:h]\d\d.*|h|\s*[ap]\.?m.*)))?$"
-)
+NO_OFFSET = 9999  # in place of an offset, where a time states none
+# The formats that pandas tries, once punctuation has become spaces. Those of ORDERS can be confused.
+DATES = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y", "%d %B %y", "%Y %b %d")
+ORDERS = {"dmy": ("%d %m %Y", "%d %m %y"), "mdy": ("%m %d %Y", "%m %d %y"), "ymd": ("%y %m %d",)}
+CLOCKS = ("%H:%M:%S", "%H:%M", "%H", "%H%M", "%H%M%S", "%H:%M:%S:%f")
+AM_PM = ("%I:%M:%S%p", "%I:%M%p", "%I%p", "%H:%M:%S%p", "%H:%M%p")
+_SPREADSHEET_EPOCH = -25569  # 30 December 1899, in days since 1970
+_STAMP = r"(?i)^(?P<date>.*?)(?:(?:t|,?\s+(?:at )?|_)(?P<clock>\d\d?(?:[:h]\d\d.*|h|\s*[ap]\.?m.*)))?$"
 # After a date in digits, a time of day needs no colon.
 _TERSE = (
-    r"(?i)^(?P<date>\d{4}[-/.]\d\d?[-/.]\d\d?[t ]|\d\d?[-/.]\d\d?[-/.]\d{4}[t ]|(?:19|20)\d{6}[t _]?)"
-    r"\s*(?P<clock>\d\d?(?:\.\d\d){0,2}z?|\d{4}(?:\d\d)?\s*(?:z|utc)?)$"
-)
-_CLOCK = re.compile(
-    r"(\d{1,2}?)(?:[:h.]?(\d\d)(?:[:.]?(\d\d(?:[.,]\d+)?))?|h|\.0)?\s*(?:([ap])\.?m\.?)?"
-    r"\s*(z|utc|gmt)?\s*(?:([-+])(\d\d?):?(\d\d)?)?",
-    re.IGNORECASE,
+    r"(?i)^(?P<date>\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})[t ]"
+    r"\s*(?P<clock>\d\d?(?:\.\d\d){0,2}z?|\d{4}(?:\d\d)?\s*(?:z|utc)?)$",
+    r"(?i)^(?P<date>(?:18|19|20)\d{6})[t _]?(?P<clock>(?:\d\d){1,3}\s*(?:z|utc)?)$",
 )
 
 
-def stamp(minutes: int | np.integer) -> str:
+def stamp(minutes: float | np.integer[Any]) -> str:
     return str(np.datetime64(int(minutes), "m")).replace("T", " ")
 
 
-def _since_1970(moment: datetime) -> int:
-    if not YEARS[0] <= moment.year <= YEARS[1]:
-        raise ValueError(moment)
-    return (moment.date() - date(1970, 1, 1)).days * DAY
+@lru_cache(maxsize=32)  # the files of one import mostly share their dates and hours
+def _parsed(texts: tuple[str, ...], formats: tuple[str, ...]) -> Floats:
+    """Minutes since 1970 by the first format that fits each text, or NaN. Do not write to the result."""
+    cells, minutes = np.array(texts, object), np.full(len(texts), np.nan)
+    for form in formats:
+        if (left := np.isnan(minutes)).any():
+            found = pd.to_datetime(cells[left], format=form, errors="coerce")
+            found = found.where((found.year >= YEARS[0]) & (found.year <= YEARS[1]))
+            minutes[left] = (found.to_numpy("datetime64[s]") - np.datetime64(0, "s")) / np.timedelta64(1, "m")
+    return minutes
 
 
-@lru_cache(maxsize=1 << 17)
-def _readings(text: str) -> dict[str, int]:
-    """The minute at which a date starts, under each order of day, month and year that it allows."""
-    found = {}
-    with contextlib.suppress(ValueError, OverflowError):
-        if parts := re.fullmatch(r"(\d{4})[-/. ](\d\d?)[-/. ](\d\d?)|(\d{4})(\d\d)(\d\d)(?:\.0)?", text):
-            year, month, day = map(int, filter(None, parts.groups()))
-            return dict.fromkeys(ORDERS, _since_1970(datetime(year, month, day)))
-        if parts := re.fullmatch(r"(\d\d?)[-/. ]+(\d\d?)[-/. ]+(\d\d(\d\d)?)", text):
-            for order, form in ORDERS.items():
-                with contextlib.suppress(ValueError):
-                    form = form.format("%Y" if parts[4] else "%y")
-                    found[order] = _since_1970(datetime.strptime(" ".join(parts.groups()[:3]), form))
-        elif re.fullmatch(r"[2-6]\d{4}(\.\d+)?", text):  # a spreadsheet's count of days
-            return dict.fromkeys(ORDERS, round((float(text) + _SPREADSHEET_EPOCH) * DAY))
-        elif re.fullmatch(r"\D*\d{1,4}\D+\d{1,4}\D*", text):  # with a month's name
-            # Whatever the text leaves out would come from the default, so two defaults must agree.
-            one, other = (parser.parse(text, default=datetime(2000 + n, n, n), dayfirst=True) for n in (1, 3))
-            if one == other:
-                return dict.fromkeys(ORDERS, _since_1970(one))
-    return found
+@lru_cache(maxsize=1 << 16)
+def _spaced(date: str) -> str:
+    date = re.sub(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th)\b|(?<=sep)t\b", "", date)
+    return " ".join(re.findall(r"\d+|[a-z]+", re.sub(r"^(\d{4})(\d\d)(\d\d)(\.0)?$", r"\1 \2 \3", date)))
 
 
-@lru_cache(maxsize=1 << 17)
-def _clock(text: str) -> tuple[int, int] | None:
-    """Minutes since midnight, and the stated offset from UTC. 24:00 is the next midnight."""
-    if not (parts := _CLOCK.fullmatch(text or "0")):
-        return None
-    hours, minutes, seconds, half, utc, sign, zone_hours, zone_minutes = parts.groups(default="")
-    hour, minute = int(hours), int(minutes or 0)
-    if half and 1 <= hour <= 12:
-        hour = hour % 12 + 12 * (half.lower() == "p")
-    if minute > 59 or 60 * hour + minute > DAY:
-        return None
-    offset = 0 if utc else NO_OFFSET
-    if sign:
-        offset = int(f"{sign}1") * (60 * int(zone_hours) + int(zone_minutes or 0))
-    return 60 * hour + minute + (seconds >= "30"), offset
-
-
-def _dates(column: Column, texts: list[str], which: NDArray[np.int32], order: str | None) -> Minutes:
-    """`texts[which]` is the date in each of the column's distinct cells. One order must fit them all."""
-    readings = [_readings(text.rstrip("Tt _")) for text in texts]
-    possible = [order] if order else list(ORDERS)
-    for code, reading in enumerate(readings):
-        if not (fitting := [name for name in possible if name in reading]):
-            cause = f"is not a date in the order {' or '.join(possible)}, as the others are."
-            column.fail_text(np.argmax(which == code), cause if reading else "is not a date.")
-        possible = fitting
-    for code, reading in enumerate(readings):
-        if len(days := {stamp(reading[name])[:10]: name for name in possible}) > 1:
-            column.fail_text(
-                np.argmax(which == code),
-                f"is ambiguous: no row settles the order of day and month. It could be {' or '.join(days)}. "
-                f"Give --date-order {' or '.join(days.values())}, or write dates as YYYY-MM-DD.",
-            )
-    return np.array([reading[possible[0]] for reading in readings], np.int64)[which]
-
-
-def _clocks(column: Column, texts: list[str], which: NDArray[np.intp]) -> tuple[Minutes, NDArray[np.int16]]:
-    clocks = [_clock(text) for text in texts]
-    if None in clocks:
-        column.fail_text(
-            np.argmax(which == clocks.index(None)),
-            "has no readable time of day. Write it as 13:00, 13:00Z or 13:00+02:00.",
+def _dates(column: Column, dates: pa.DictionaryArray, order: str | None) -> Minutes:
+    """When the date in each of a column's distinct texts starts. One order of day and month must fit all."""
+    texts, which = dates.dictionary.to_pylist(), dates.indices.to_numpy()
+    spaced = tuple(_spaced(text.lower()) if re.search(r"\d", text) else "" for text in texts)  # not "today"
+    days = _parsed(spaced, DATES).copy()
+    for at in np.flatnonzero(np.isnan(days)):
+        if re.fullmatch(r"[2-6]\d{4}([.,]\d+)?", text := texts[at]):  # a spreadsheet's count of days
+            days[at] = round((float(text.replace(",", ".")) + _SPREADSHEET_EPOCH) * DAY)
+    if np.isnan(days).any():
+        read = {name: np.where(np.isnan(days), _parsed(spaced, ORDERS[name]), days) for name in ORDERS}
+        column.refuse(np.isnan(np.fmin.reduce(list(read.values())))[which], "is not a date.")
+        # How far down the column each order holds. If none holds to the end, the longest is taken as meant.
+        reach = {n: np.append(np.isnan(read[n]), True).argmax() for n in ([order] if order else read)}
+        orders = [name for name in reach if reach[name] == max(reach.values())]
+        days = read[orders[0]]
+        column.refuse(np.isnan(days)[which], f"is not a date in the order {' or '.join(orders)}.")
+        differ = np.any([read[name] != days for name in orders], axis=0)
+        meant = {stamp(read[name][differ.argmax()])[:10]: name for name in orders}
+        column.refuse(
+            differ[which],
+            f"is ambiguous: no row settles the order of day and month. It could be {' or '.join(meant)}. "
+            f"Give --date-order {' or '.join(meant.values())}, or write dates as YYYY-MM-DD.",
         )
-    minutes, offsets = np.array(clocks, np.int64).reshape(-1, 2)[which].T
-    return minutes, offsets.astype(np.int16)
+    return np.asarray(days[which], np.int64)
 
 
-def _stamps(column: Column, order: str | None) -> tuple[Minutes, NDArray[np.int16]]:
-    texts, which = column.distinct
-    text = pa.array(texts, pa.string())
-    if pc.all(pc.match_substring_regex(text, r"^(\d{9}|1[0-8]\d{8})(000)?$")).as_py():  # Unix time
-        seconds = np.array([int(t) // 1000 if len(t) > 10 else int(t) for t in texts])
+def _clocks(column: Column, cells: pa.DictionaryArray) -> tuple[Minutes, Offsets]:
+    """Minutes since midnight and the stated offset, for each distinct text. 24:00 is the next midnight."""
+    texts = ["".join(text.lower().split()) or "0" for text in cells.dictionary.to_pylist()]
+    width = 4 if any(re.fullmatch(r"\d{3,4}", text) for text in texts) else 0  # HHMM may have lost its zeros
+    clocks, offsets, which = [], [], cells.indices.to_numpy()
+    for text in texts:
+        clock, zone = re.split(r"(?=utc|gmt|z|[-+]|$)", text, maxsplit=1)
+        clock = re.sub(r"(?<=[ap])\.m\.?$", "m", re.sub(r"^(\d+)(\.0|h)$", r"\1", clock).zfill(width))
+        clocks.append(re.sub(r"[h.](?=\d\d)|(?<=:\d\d:\d\d)[.,]", ":", clock))
+        offset = stated.utcoffset(None) if (stated := zone_of(zone)) else None
+        offsets.append(offset.total_seconds() / 60 if offset is not None else np.nan if zone else NO_OFFSET)
+    minutes = np.floor(_parsed(tuple(clocks), CLOCKS + AM_PM) % DAY + 0.5)
+    minutes[[bool(re.fullmatch(r"24(:?00)*", clock)) for clock in clocks]] = DAY
+    remedy = "Write it as 13:00, 13:00Z or 13:00+02:00."
+    column.refuse(np.isnan(minutes + offsets)[which], f"has no readable time of day. {remedy}")
+    return minutes.astype(np.int64)[which], np.array(offsets, np.int16)[which]
+
+
+def _stamps(column: Column, order: str | None) -> tuple[Minutes, Offsets]:
+    texts, which = column.texts, column.codes
+    if pc.all(pc.match_substring_regex(texts, r"^(\d{9}|1[0-8]\d{8})(000)?$")).as_py():  # Unix time
+        seconds = np.array([int(t) // 1000 if len(t) > 10 else int(t) for t in texts.to_pylist()])
         return ((seconds + 30) // 60)[which], np.zeros(len(which), np.int16)
-    parts = pc.coalesce(pc.extract_regex(text, _TERSE), pc.extract_regex(text, _STAMP))
-    days, clocks = (
-        pc.struct_field(parts, name).fill_null("").dictionary_encode() for name in ("date", "clock")
-    )
-    start = _dates(column, days.dictionary.to_pylist(), days.indices.to_numpy(), order)
-    minutes, offsets = _clocks(column, clocks.dictionary.to_pylist(), clocks.indices.to_numpy())
+    parts = pc.coalesce(*(pc.extract_regex(texts, pattern) for pattern in (*_TERSE, _STAMP)))
+    dates, clocks = (pc.struct_field(parts, at).fill_null("").dictionary_encode() for at in range(2))
+    start, (minutes, offsets) = _dates(column, dates, order), _clocks(column, clocks)
     return (start + minutes)[which], offsets[which]
 
 
@@ -145,7 +125,7 @@ def _assembled(table: Table) -> Minutes:
     return minutes
 
 
-def read_times(table: Table, order: str | None = None) -> tuple[Minutes, NDArray[np.int16]]:
+def read_times(table: Table, order: str | None = None) -> tuple[Minutes, Offsets]:
     """Each row's time as written, and its offset from UTC in minutes, or NO_OFFSET.
 
     The date is in the role `time`, or in `year` with `month` and `day` or with `day_of_year`. The roles
@@ -157,17 +137,10 @@ def read_times(table: Table, order: str | None = None) -> tuple[Minutes, NDArray
             return minutes, offsets
     else:
         minutes, offsets = _assembled(table), np.full(len(table.rows), NO_OFFSET, np.int16)
-    if "hour" in table:
-        texts, which = table["hour"].distinct
-        if "" in texts:
-            table["hour"].fail_text(texts.index(""), "is empty.")
-        if any(re.fullmatch(r"\d{3,4}", text) for text in texts):  # HHMM that lost its leading zeros
-            texts = [text.zfill(4) for text in texts]
-        clock, stated = _clocks(table["hour"], texts, np.arange(len(texts)))
-        minutes, offsets = (
-            minutes + clock[which],
-            np.where(stated[which] == NO_OFFSET, offsets, stated[which]),
-        )
+    if hours := table.get("hour"):
+        hours.refuse(np.array(pc.equal(hours.texts, "")), "is empty.")
+        clock, stated = (each[hours.codes] for each in _clocks(hours, hours.texts.dictionary_encode()))
+        minutes, offsets = minutes + clock, np.where(stated == NO_OFFSET, offsets, stated)
     if "minute" in table:
         minutes = minutes + table["minute"].integers(0, 59)
     return minutes, offsets

@@ -1,8 +1,10 @@
 """`campaign data fetch` against a server on loopback. The publishers' hosts are never called."""
 
 import io
+import os
 import threading
 import zipfile
+from datetime import date, datetime
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 
@@ -20,11 +22,12 @@ FIRST, SECOND = "/uurgeg_260_2011-2020.zip", "/uurgeg_260_2021-2030.zip"
 @pytest.fixture
 def server(monkeypatch):
     """`files` are served by path, after that path's `faults`: a status, "cut", or another body."""
-    state = SimpleNamespace(files={}, faults={}, asked=[], waits=[])
+    state = SimpleNamespace(files={}, faults={}, asked=[], waits=[], since=[])
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             state.asked.append(self.path)
+            state.since.append(self.headers["If-Modified-Since"])
             body = state.files.get(self.path, b"")
             fault = state.faults[self.path].pop(0) if state.faults.get(self.path) else None
             body = fault if isinstance(fault, bytes) else body
@@ -68,7 +71,7 @@ def test_the_default_knmi_network(server, out):
     assert "Royal Netherlands Meteorological Institute" in said
     assert listed(out)["coastal"].sum() == 14
     assert "kept from before" in server.fetch("knmi", "--out", out).output
-    assert len(server.asked) == 64
+    assert len(server.asked) == 64 + 32 * (date.today() < date(2031, 3, 1))  # the decade that is open
 
 
 def test_faults_are_retried_with_growing_waits(server, out):
@@ -79,7 +82,7 @@ def test_faults_are_retried_with_growing_waits(server, out):
     assert_holds(out, frame)
 
 
-@pytest.mark.parametrize(("faults", "requests"), [([500] * 5, 5), ([403], 1)])
+@pytest.mark.parametrize(("faults", "requests"), [([500] * 5, 5), ([401], 1)])
 def test_a_failure_keeps_finished_files_and_writes_no_data_set(server, out, tmp_path, faults, requests):
     frame = publish(server, ["260"])
     server.faults = {SECOND: list(faults)}
@@ -91,7 +94,30 @@ def test_a_failure_keeps_finished_files_and_writes_no_data_set(server, out, tmp_
     assert_holds(out, frame)
 
 
+def test_a_file_fetched_before_its_period_ended_is_refreshed(server, out, tmp_path):
+    name = "GHCNh_SFI0000FALE_2020.psv"
+    reports = [("2020-03-01 06:00", {"temperature": 21.5}), ("2020-03-01 07:00", {"temperature": 22.5})]
+
+    def temperatures(published, fetched=None, faults=()):
+        if fetched:
+            os.utime(tmp_path / "out-downloads" / name, (fetched.timestamp(),) * 2)
+        server.files[f"/2020/psv/{name}"] = ghcnh_text(reports[:published]).encode()
+        server.faults[f"/2020/psv/{name}"] = list(faults)
+        server.fetch("ghcnh", "SFI0000FALE", "--years", "2020", "--out", out, "--force")
+        return observations(out)["temperature"].tolist()
+
+    assert temperatures(1) == temperatures(2) == [21.5]
+    assert len(server.asked) == 1
+    spring = datetime(2020, 3, 11, 12)
+    assert temperatures(2, spring, [304]) == [21.5]
+    assert "Mar 2020" in server.since[-1]
+    with pytest.raises(OSError, match="HTTP 403"):  # and nothing is built from the stale file
+        temperatures(2, spring, [403])
+    assert temperatures(2, spring) == [21.5, 22.5]
+
+
 def test_ghcnh_goes_on_without_a_year_that_a_station_lacks(server, out):
+    server.faults = {f"/2020/psv/GHCNh_{id}_2020.psv": [403] for id in GHCNH_NETWORK[10:]}
     for id in GHCNH_NETWORK[:2]:
         text = ghcnh_text([("2020-03-01 06:00", {"temperature": 21.5})], id)
         server.files[f"/2020/psv/GHCNh_{id}_2020.psv"] = text.encode()

@@ -83,7 +83,7 @@ def test_saws_blanks_codes_and_padded_months(imports, out, tmp_path, saws):
         (lambda rows: rows.pop(13), "row 14: no 'HOURLY DATA' line"),
         (lambda rows: rows.pop(14), "row 15: a block needs"),
         (lambda rows: rows.pop(15), "row 16: a day's values stand under no"),
-        (lambda rows: rows[8].__setitem__(2, "warm"), "row 9: temperature 'warm' is not a number"),
+        (lambda rows: rows[8].__setitem__(2, "warm"), "row 9: Temperature 'warm' is not a number"),
     ],
 )
 def test_a_damaged_saws_block_is_named(imports, tmp_path, saws, spoil, message):
@@ -185,6 +185,28 @@ def test_ghcnh(imports, out, tmp_path, layout):
     np.testing.assert_array_equal(found["wind_direction"], [90, 0, nan, nan, nan, nan, nan])
 
 
+@pytest.mark.parametrize(
+    ("source", "quality", "measurement", "stored"),
+    [
+        *((source, "5", "", None) for source in (220, 221, 222, 223, 347, 348)),
+        *((382, letter, "", None) for letter in "XNYKGOZQR"),
+        (223, "1", "4", None),
+        (223, "1", "1-Measurement-impossible", None),
+        (343, "5", "9-Missing", 2.5),
+        (343, "A", "", 2.5),
+        (223, "4", "", 2.5),
+        (382, "", "", 2.5),
+        (223, "1", "2", 0),
+    ],
+)
+def test_a_ghcnh_code_means_what_its_source_says(imports, out, source, quality, measurement, stored):
+    said = imports(
+        ghcnh_text([report("00:00", t=1, rain=2.5, rain_q=quality, rain_s=source, rain_m=measurement)])
+    )
+    np.testing.assert_array_equal(observations(out)["precipitation"], [np.nan if stored is None else stored])
+    assert ("left out as flagged in the file: 1" in said) == (stored is None)
+
+
 @pytest.mark.parametrize("older", [False, True])
 def test_inmet_in_latin_1(imports, out, older):
     frame = weather(["A770"])
@@ -247,14 +269,17 @@ def test_real_ghcnh_samples_equal_their_rows(imports, out, samples):
         np.testing.assert_array_equal(found.loc[station, pd.Timestamp(time)], values)
 
 
-def test_a_real_airport_log_as_a_long_table(imports, out, samples, tmp_path):
-    (tmp_path / "s.csv").write_text("id,lat,lon\nVOHY,17.45,78.46\n")
-    columns = {"temperature": "tmpf", "wind_speed": "sknt", "wind_direction": "drct"}
-    options = [f"--column={role}={name}" for role, name in columns.items()]
-    options += ["--stations", tmp_path / "s.csv", "--unit", "wind_speed=knots"]
-    with pytest.raises(InputError, match=r"row 7: temperature 69.8 at station VOHY looks like °F"):
-        imports(samples / "iem-asos/asos_VOHY_2014-03.txt", *options)
-    imports(samples / "iem-asos/asos_VOHY_2014-03.txt", *options, "--unit", "temperature=F")
-    first = observations(out).iloc[0]
-    assert first["time"] == pd.Timestamp("2014-03-01 01:00")
+def test_real_asos_samples(imports, out, samples, tmp_path):
+    (tmp_path / "s.csv").write_text("id,lat,lon\nVOHY,17.45,78.46\nJFK,40.64,-73.76\n")
+    imports(samples / "iem-asos", "--stations", tmp_path / "s.csv", "--timezone", "+05:30")  # they say UTC
+    found = observations(out).set_index(["station", "time"])
+    first = found.loc["VOHY", pd.Timestamp("2014-03-01 01:00")]
     assert first[["temperature", "humidity", "wind_speed"]].tolist() == [21, 73.09, 2.0578]
+    assert found.loc["VOHY", "precipitation"].isna().all()  # the archive's zeros were never measured
+    assert found.loc["JFK", "precipitation"].sum() == pytest.approx((0.14 + 0.24) * 25.4)
+
+
+def test_a_real_meteostat_sample(imports, out, samples, tmp_path):
+    (tmp_path / "s.csv").write_text("id,lat,lon\n43279_2024,13,80.18\n")
+    imports(samples / "meteostat", "--stations", tmp_path / "s.csv", "--station-per-file")
+    np.testing.assert_array_equal(observations(out).iloc[0, 2:].tolist(), [21.2, 1014.1, 91, 1.5, 10, np.nan])

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 from station_files import assert_holds, data, listed, observations, weather, workbook
 
-from campaign import InputError
+from campaign import InputError, fingerprint
 from campaign_jobs.stations.network import read_network
 from campaign_jobs.tables import sheets
 
@@ -52,6 +52,8 @@ SAME = {
     "padded": text().replace(",", " , "),
     "upper case": text().upper(),
     "a station in lower case": changed(3, "station", "a"),
+    "a station with a full stop": changed(3, "station", "A."),
+    "a station in wide letters": changed(3, "station", "Ａ"),
     "title rows": 'sep=,\n"Weather, 2020\n\n,,,\n' + text(),
     "empty rows": lines(lambda rows: [rows[0], "", *rows[1:9], ",,,,,,,,,", " ", *rows[9:], "", ""]),
     "footer": text() + "Total,,,,1,2,3,4,5,6\nExported 2024-01-05 by the logger\n",
@@ -84,7 +86,8 @@ SAME = {
     "parts": hourly(year=T.year, month=T.month, day=T.day, time=T.time),
     "units in headings": text(
         CLEAN.assign(temperature=CLEAN["temperature"] * 1.8 + 32, pressure=CLEAN["pressure"] * 100)
-        .assign(wind_speed=CLEAN["wind_speed"] * 3.6)
+        .assign(wind_speed=CLEAN["wind_speed"] * 3.6, precipitation=CLEAN["precipitation"] * 10)
+        .rename(columns={"precipitation": "Rain (0.1 mm)"})
         .rename(columns={"temperature": "Temp (°F)", "pressure": "pressure_pa", "wind_speed": "Wind [km/h]"})
     ),
 }
@@ -105,6 +108,7 @@ REFUSED = {
     ),
     "row 5: time '2020-02-30 00:00' is not a date": changed(3, "time", "2020-02-30 00:00"),
     "row 5: time 'Jan 2020' is not a date": changed(3, "time", "Jan 2020"),
+    "row 5: time 'today' is not a date": changed(3, "time", "today"),
     "row 5: time '' is not a date": changed(3, "time", ""),
     "row 5: time '2020-01-12 03:00 CET' has no readable time": changed(3, "time", "2020-01-12 03:00 CET"),
     "row 5: station '' is empty": changed(3, "station", ""),
@@ -118,18 +122,13 @@ REFUSED = {
     "row 4: 11 cells where the header has 10": lines(lambda r: [*r[:3], r[3].replace(".", ",", 1), *r[4:]]),
     "row 4: 1 cells where": lines(lambda rows: [*rows[:3], rows[3].replace(",", ";"), *rows[4:]]),
     "row 97: 7 cells where": text().rsplit(",", 3)[0],
-    "row 3: a quote or a cell does not end": lines(lambda r: [*r[:2], r[2].replace(",0.0", ',"0'), *r[3:]]),
-    r"row \d+: temperature .* looks like °F": text(CLEAN.assign(temperature=CLEAN["temperature"] * 1.8 + 32)),
-    r"row \d+: temperature 4.* looks like °F": text(CLEAN.assign(temperature=CLEAN["temperature"] / 2 + 37)),
-    "row 2: temperature .* looks like K": text(CLEAN.assign(temperature=CLEAN["temperature"] + 273.15)),
-    "row 2: pressure .* looks like Pa, not hPa": text(CLEAN.assign(pressure=CLEAN["pressure"] * 100)),
-    "row 2: pressure .* looks like kPa": text(CLEAN.assign(pressure=CLEAN["pressure"] / 10)),
-    "row 2: pressure .* one of many that are impossible": text(CLEAN.assign(pressure=CLEAN["pressure"] * 10)),
-    "row 2: humidity .* looks like fraction": text(CLEAN.assign(humidity=CLEAN["humidity"] / 100)),
-    "row 1: 'furlongs' is not a known unit": text().replace("wind_speed", "wind_speed (furlongs)"),
+    "row 3: a quote is not closed": lines(lambda r: [*r[:2], r[2].replace(",0.0", ',"0'), *r[3:]]),
     "row 1: temperature and Temp could each be": text(CLEAN.assign(Temp=1)),
-    "row 1: the dates have no time of day": text(CLEAN[::24], date_format="%Y-%m-%d"),
-    r"row 1: 'time \(CET\)' is not in UTC": text().replace("time", "time (CET)"),
+    "row 4: a quote is not closed": text(CLEAN.assign(remark="x", more="y"))
+    .replace("x,y", "x;y", 2)
+    .replace("x,y", '"x,y', 1)
+    .replace("x,y", 'x",y', 1)
+    .replace("x;y", "x,y"),
     "row 1: no column for the time among.*--column time=NAME": text().replace("time", "quando"),
 }
 
@@ -169,16 +168,8 @@ def test_options_settle_what_the_file_does_not(imports, out):
     frame = frame.rename(columns={"time": "Größe", "temperature": "T1"})
     content = text(frame, date_format="%d/%m/%y %H:%M", na_rep="-77").encode("cp1252")
     options = "--column time=größe --column temperature=T1 --unit temperature=kelvin --timezone -03:00"
+    options += " --unit wind_speed=m/s --unit precipitation=mm"
     imports(content, *options.split(), "--date-order", "dmy", "--missing", "-77", "--encoding", "cp1252")
-    assert_holds(out, CLEAN)
-
-
-def test_a_unit_in_a_heading_holds_unless_its_values_belie_it(imports, out, tmp_path):
-    hot = CLEAN.assign(temperature=CLEAN["temperature"] * 1.8 + 32)
-    (tmp_path / "true.csv").write_text(text(CLEAN[:48]).replace("temperature", "temperature (C)"))
-    (tmp_path / "false.csv").write_text(text(hot[48:80]).replace("temperature", "temperature (C)"))
-    said = imports(text(hot[80:]), *tmp_path.iterdir(), "--unit", "temperature=F")
-    assert "was not applied to tables whose heading states C" in said
     assert_holds(out, CLEAN)
 
 
@@ -191,8 +182,13 @@ def test_a_code_can_be_missing_for_one_variable(imports, out):
 
 
 def test_names_that_resemble_other_things(imports, out):
-    frame = weather(["SUM", "NA", "Zoë", "007"]).iloc[:, [1, 0, *range(2, 10)]]
+    frame = weather(["SUM", "NA", "Zoë", "007", "=1+1", "-5", "# 1", "mean"]).iloc[:, [1, 0, *range(2, 10)]]
     imports(text(frame).replace("Zoë", "Zoe\u0308", 1).replace("007,", "7,", 5))
+    assert_holds(out, frame)
+    assert {station.id for station in read_network(out).stations} == set(frame["station"])
+    assert "\n'=1+1,'=1+1," in (out / "stations.csv").read_text()  # or a spreadsheet would run it
+    first = out.rename(out.with_name("first"))
+    imports(first)
     assert_holds(out, frame)
 
 
@@ -202,7 +198,7 @@ def test_a_named_column_must_exist(imports):
 
 
 def test_rows_keep_their_numbers_across_blocks(imports, out, monkeypatch):
-    monkeypatch.setattr(sheets, "CHUNK_CHARACTERS", 700)
+    monkeypatch.setattr(sheets, "BLOCK", 700)
     imports(SAME["remarks over two lines"])
     assert_holds(out, CLEAN)
     with pytest.raises(InputError, match="row 94: humidity"):
@@ -267,13 +263,41 @@ def test_reports_within_the_hour(imports, out):
         f"2020-01-01 {at},A,1,2,{rain},{rain}"
         for at, rain in (("0:20", 1), ("0:40", 2), ("1:00", 3), ("1:20", 4))
     ]
-    content = "\n".join(["time,station,lat,lon,temp,rain", *rows])
+    content = "\n".join(["time,station,lat,lon,temperature,rain", *rows])
     with pytest.raises(InputError, match=r"row 2: the hour to 2020-01-01 01:00 has several.*--rain sum"):
         imports(content)
     for rule, rain in (("sum", 6), ("last", 3)):
         imports(content, "--rain", rule, "--force")
         found = observations(out)[["temperature", "precipitation"]]
         np.testing.assert_array_equal(found, [[1, np.nan], [3, rain], [np.nan, 4]])
+
+
+@pytest.mark.parametrize("typed", [True, False])
+def test_a_running_total_restarts_after_the_routine_report(imports, out, typed):
+    totals = {"07:54": 0, "07:58": 0.3, "08:20": 0.8, "08:54": 2.0, "08:57": "T", "09:54": 1.0}
+    rows = [f"A,1,2,2021-03-14 {at},{rain},FM-{15 if at[-2:] == '54' else 16}" for at, rain in totals.items()]
+    header = f"station,lat,lon,time,precipitation,{'report_type' if typed else 'remark'}"
+    imports("\n".join([header, *rows]), "--rain", "last")
+    assert observations(out)["precipitation"].tolist() == [0, 2, 1]
+
+
+DAILY = {
+    "dates alone": text(CLEAN[::24], date_format="%Y-%m-%d"),
+    "one time of day": text(weather(hours=96)[9::24]),
+    "Open-Meteo": "latitude,longitude,utc_offset_seconds\n1,2,0\n\n"
+    "time,temperature_2m_max (°C)\n2021-03-14,2\n2021-03-15,3\n",
+    "DWD": "STATIONS_ID;MESS_DATUM;QN_3;TMK;eor\n1;20200101;3;4.5;eor\n1;20200102;3;5.5;eor\n",
+    "KNMI": "# STN,YYYYMMDD,   TG,   RH\n\n  260,20200101,   45,    3\n  260,20200102,   55,    0\n",
+    "Meteostat": "date,tavg,prcp,wspd\n2020-01-01 00:00:00,4,0,9\n2020-01-02 00:00:00,5,0,8\n"
+    "2020-01-03 00:00:00,5,0,8\n",
+    "in parts": "station,lat,lon,year,month,day,tmax\nA,1,2,2020,1,1,4\nA,1,2,2020,1,2,5\n",
+}
+
+
+@pytest.mark.parametrize("kind", DAILY)
+def test_a_daily_file_is_told_so(imports, kind):
+    with pytest.raises(InputError, match=r"input.csv, row \d: this is a daily file"):
+        imports(DAILY[kind])
 
 
 def test_conflicts_and_impossible_values_are_counted(imports, out):
@@ -300,6 +324,13 @@ def test_another_data_set_is_replaced_only_on_request(imports, out):
     assert sorted(path.name for path in out.iterdir()) == ["mine.txt", "observations.parquet", "stations.csv"]
     with pytest.raises(InputError, match="would overwrite what is being read"):
         imports(out, "--force")
+
+
+def test_the_same_values_leave_a_data_set_untouched(imports, out):
+    imports(text())
+    before = fingerprint(out)
+    assert "Columns not read" in imports(text(CLEAN.assign(remark="other notes, same values")))
+    assert fingerprint(out) == before
 
 
 def test_a_record_beyond_the_limit_is_refused(imports):

@@ -82,6 +82,16 @@ def test_a_station_list_from_a_spreadsheet(tmp_path):
     ]
 
 
+def test_ids_that_the_first_release_wrote_raw_still_open(tmp_path):
+    ids = dict(zip(("S1", "S2", "S3", "S4"), ("SUM", "=1+1", "# 3", "'t Hof"), strict=True))
+    folder = write(tmp_path, MADE, lambda frame: frame.replace({"station": ids}))
+    rows = "".join(f"{id},{id},52.171,4.431,1.250,true\n" for id in ids.values())
+    (folder / "stations.csv").write_text(f"id,name,latitude,longitude,elevation,has_pressure\n{rows}")
+    assert [(s.id, s.latitude) for s in read_network(folder).stations] == [
+        (id, 52.171) for id in ids.values()
+    ]
+
+
 def test_a_later_format_is_refused(tmp_path):
     table = pa.Table.from_pandas(observations(MADE)).replace_schema_metadata({"campaign.format": "2"})
     pq.write_table(table, write(tmp_path, MADE) / "observations.parquet")

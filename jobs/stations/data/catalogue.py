@@ -3,6 +3,10 @@
 The coordinates are from the station table of the Royal Netherlands Meteorological Institute (KNMI).
 """
 
+from dataclasses import replace
+
+from campaign_jobs.stations.data.places import Place
+
 # id: name, latitude, longitude, elevation in metres
 KNMI_STATIONS = {
     "209": ("IJmond", 52.465, 4.518, 0.0),
@@ -77,6 +81,10 @@ COASTAL = (
 )  # fmt: skip
 
 
-def coast(id: str) -> tuple[tuple[str, str], ...]:
-    """The `coastal` column of a station, where it is known."""
-    return (("coastal", str(id in COASTAL).lower()),) if id in KNMI_NETWORK + GHCNH_NETWORK else ()
+def described(place: Place, layout: str) -> Place:
+    """A publisher's station, with what we know of it beyond its file."""
+    if layout == "KNMI" and place.id in KNMI_STATIONS:
+        place = Place(place.id, *KNMI_STATIONS[place.id])
+    if place.id in {"KNMI": KNMI_NETWORK, "NOAA GHCNh": GHCNH_NETWORK}.get(layout, ()):
+        place = replace(place, extra=(("coastal", str(place.id in COASTAL).lower()),), by_name=False)
+    return place

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from campaign import InputError
-from campaign_jobs.stations.data.cleaning import Notes, Piece
-from campaign_jobs.stations.data.options import Options
+from campaign_jobs.stations.data.cleaning import Piece
+from campaign_jobs.stations.data.context import Context
 from campaign_jobs.tables.columns import Floats
-from campaign_jobs.tables.times import Minutes, stamp
+from campaign_jobs.tables.times import DAY, Minutes, stamp
 
 
 class _Reports:
@@ -28,12 +28,9 @@ class _Reports:
         self.times, self.values, self.origins = self.times[chosen], self.values[chosen], self.origins[chosen]
 
     def where(self, at: int | np.intp) -> str:
-        origin = self.origins[at]
-        for piece in self.pieces:
-            if origin < len(piece.rows):
-                break
-            origin -= len(piece.rows)
-        return f"{piece.sheet}, row {piece.rows[origin]}"
+        ends = np.cumsum([len(piece.rows) for piece in self.pieces])
+        which = np.searchsorted(ends, self.origins[at], "right")
+        return f"{self.pieces[which].sheet}, row {self.pieces[which].rows[self.origins[at] - ends[which]]}"
 
 
 def _firsts(keys: NDArray[np.int64]) -> NDArray[np.bool_]:
@@ -41,7 +38,7 @@ def _firsts(keys: NDArray[np.int64]) -> NDArray[np.bool_]:
 
 
 def hourly(
-    pieces: list[Piece], station: str, name: str, options: Options, notes: Notes
+    pieces: list[Piece], station: str, name: str, context: Context
 ) -> tuple[NDArray[np.int64], Floats]:
     """The hours since 1970 that have a value, and those values."""
     reports = _Reports(pieces, name)
@@ -51,44 +48,51 @@ def hourly(
         if len(clashes):
             at = clashes[0]
             one, other = reports.values[at : at + 2]
-            if not options.drop_conflicts:
+            if not context.drop_conflicts:
                 raise InputError(
                     f"{reports.where(at)} and {reports.where(at + 1)} conflict: station {station} has "
                     f"{name} {one:g} and {other:g} at {stamp(reports.times[at])}. "
                     "Correct one, or give --drop-conflicts to leave such values out. If this is the hour "
                     "that local time repeats each autumn, give --timezone."
                 )
-            notes.count(
-                "Values left out because duplicates conflict",
-                len(np.unique(reports.times[clashes])),
-                reports.where(at),
-            )
+            what = f"Values of {name} left out because duplicates conflict"
+            context.note(what, len(np.unique(reports.times[clashes])), station, reports.where(at))
             new &= ~np.isin(reports.times, reports.times[clashes])
         reports.keep(new)
     if not (reports.times % 60).any():
         return reports.times // 60, reports.values
 
-    notes.add(
-        "Reports between the hours went to the nearest hour, and precipitation to the hour that it ends."
-    )
+    context.note("Reports between the hours went to the nearest hour, and rain to the hour that it ends.")
     if name == "precipitation":
-        return _rain(reports, options)
+        return _rain(reports, context)
     hours = (reports.times + 30) // 60
     order = np.lexsort((np.abs(reports.times - 60 * hours), hours))
     order = order[_firsts(hours[order])]
     return hours[order], reports.values[order]
 
 
-def _rain(reports: _Reports, options: Options) -> tuple[NDArray[np.int64], Floats]:
+def _rain(reports: _Reports, context: Context) -> tuple[NDArray[np.int64], Floats]:
     hours = -(-reports.times // 60)
     starts = np.flatnonzero(_firsts(hours))
-    last = reports.values[np.append(starts[1:], len(hours)) - 1]
     total = np.add.reduceat(reports.values, starts).round(6)
-    rule = "last" if all(piece.published for piece in reports.pieces) else options.rain
-    if not rule and (differs := np.abs(total - last) > 1e-5).any():
+    # A running total restarts after the routine report, so later reports belong to the next hour's.
+    late = _after_routine(reports.times)
+    running = np.maximum.reduceat(np.where(late & ~_firsts(hours), 0, reports.values), starts)
+    rules = {piece.layout.rain or context.rain for piece in reports.pieces}
+    rule = rules.pop() if len(rules) == 1 else context.rain
+    if not rule and (differs := np.abs(total - running) > 1e-5).any():
         at = starts[differs.argmax()]
         raise InputError(
             f"{reports.where(at)}: the hour to {stamp(60 * hours[at])} has several precipitation reports. "
-            "Give --rain sum if each is a new amount, or --rain last if each is a running total."
+            "Give --rain sum if each is a new amount, or --rain last if each is the hour's total so far."
         )
-    return hours[starts], total if rule == "sum" else last
+    return hours[starts], total if rule == "sum" else running
+
+
+def _after_routine(times: Minutes) -> NDArray[np.bool_]:
+    """The reports that come later in the hour than the last minute at which the station reports as a rule."""
+    minutes, months = (times - 1) % 60, (times - times[0]) // (30 * DAY)  # the rule can change over the years
+    counts = np.bincount(60 * months + minutes, minlength=60 * (months[-1] + 1)).reshape(-1, 60)
+    routine = 59 - (2 * counts >= counts.max(1, keepdims=True))[:, ::-1].argmax(1)
+    late: NDArray[np.bool_] = minutes > routine[months]
+    return late

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import math
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 
 from campaign import InputError
-from campaign_jobs.stations.data.batch import Place
 from campaign_jobs.stations.data.cleaning import Piece
+from campaign_jobs.stations.data.places import Place
 
 SAME_PLACE = 0.1  # degrees, about 11 km: a station may move this far
 
 
 def _key(text: str) -> str:
-    """An id or a name, without what differs from file to file: case, spacing and leading zeros."""
+    """An id or a name, without what differs from file to file: case, spacing, zeros and a full stop."""
+    text = unicodedata.normalize("NFKC", text).rstrip(".")
     return re.sub(r"^0+(?=\d+$)", "", "".join(text.casefold().split()))
 
 
@@ -103,7 +105,7 @@ def _place(
     row = listed.get(key) or (namesakes[0] if len(namesakes) == 1 else None)
     located = [piece for piece in latest if _located(piece.place)]
     for piece in located if not row else ():
-        if not piece.published and _apart(a := piece.place, b := located[0].place):
+        if not piece.layout.certain and _apart(a := piece.place, b := located[0].place):
             raise InputError(
                 f"{piece.sheet}, row {piece.rows[0]}: station {a.id} is at {a.latitude}, {a.longitude}, "
                 f"but in {located[0].sheet}, row {located[0].rows[0]} at {b.latitude}, {b.longitude}. "
@@ -113,7 +115,7 @@ def _place(
     spellings = [place.id for place in described if _key(place.id) == key]
     return replace(
         described[0],
-        id=max(spellings, key=len),  # the one that kept its leading zeros
+        id=max(spellings, key=lambda id: (len(id.rstrip(".")), id.isascii(), -len(id))),  # with leading zeros
         name=next((place.name for place in described if place.name), spellings[0]),
         elevation=next((p.elevation for p in described if not math.isnan(p.elevation)), math.nan),
         extra=next((place.extra for place in described if place.extra), ()),

@@ -1,173 +1,219 @@
-"""Any table with a row for each station and time. SAWS's long layouts are such tables."""
+"""Any table with a row for each station and time, in a publisher's layout or in none."""
 
 from __future__ import annotations
 
 import re
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from textwrap import shorten
 
 import numpy as np
-from numpy.typing import NDArray
 
 from campaign import InputError
-from campaign_jobs.stations.data.batch import EXTRA, RANGES, Batch, Place, read_places, squeezed
-from campaign_jobs.stations.data.headings import Headings, read_headings
-from campaign_jobs.stations.data.options import Options
-from campaign_jobs.stations.data.units import SCALES, named_unit, read_stated
+from campaign_jobs.stations.data.cleaning import Piece, pieces
+from campaign_jobs.stations.data.context import Context
+from campaign_jobs.stations.data.headings import PLAIN, Headings, meanings, read_headings
+from campaign_jobs.stations.data.places import EXTRA, RANGES, Place, read_places
+from campaign_jobs.stations.data.surroundings import OTHER_UNITS, facts_above, unit_above, zone_in
+from campaign_jobs.stations.data.units import Claim, heading_unit, named_unit, own_unit, remarks, squeezed
 from campaign_jobs.stations.variables import VARIABLES
-from campaign_jobs.tables.columns import Column, Table
-from campaign_jobs.tables.sheets import Row, Sheet
-from campaign_jobs.tables.times import DAY, NO_OFFSET, Minutes, read_times
+from campaign_jobs.tables.columns import NUMBER, Column, Table
+from campaign_jobs.tables.sheets import Sheet, TextSheet
+from campaign_jobs.tables.times import DAY, Minutes, read_times
 
-_ZONES = {"utc": 0, "gmt": 0, "z": 0, "sast": 120}
-_OTHER_ZONE = r"local(time)?|[a-z]{1,3}t|(utc|gmt)\d+"
-
-
-def _lacking(headings: Headings, options: Options) -> list[str]:
-    needs = {
-        "time": headings.has_time,
-        "station": headings.has_station or options.station_per_file,
-        "variable": bool(headings.variables),
-    }
-    return [need for need, met in needs.items() if not met]
+OWN_HEADINGS = (*map(squeezed, VARIABLES), "rain", "winddir")  # the last two as SAWS writes them
 
 
-def find_header(sheet: Sheet, options: Options) -> Row | None:
-    return next(
-        (row for row in sheet.head if not _lacking(read_headings(row[1], options.columns), options)), None
-    )
+class NotWeather(InputError):
+    """A sheet holds no hourly observations. A file beside those that do may be such a one."""
 
 
-def continued(sheet: Sheet, header: Row, options: Options) -> Row | None:
-    """An earlier sheet's header, if this sheet opens with a row that has a date where that header has."""
-    number, cells = next((row for row in sheet.head if sum(map(bool, row[1])) > 1), (0, []))
-    return (number - 1, header[1]) if _dated(cells, read_headings(header[1], options.columns)) else None
+@dataclass(frozen=True)
+class Header:
+    """A row of headings, with the rows around it."""
+
+    sheet: Sheet
+    names: list[str]
+    headings: Headings
+    above: list[list[str]]
+    below: list[list[str]]  # further rows of headings, such as units
+    end: int  # the number of the last row before the data
+
+    def under(self, role: str) -> list[str]:
+        return [_cell(cells, self.headings.places[role]) for cells in self.below]
+
+    def dated(self, cells: list[str]) -> bool:
+        at = self.headings.places.get("time", self.headings.places.get("year", len(cells)))
+        return bool(re.search(r"\d{4}|\d\d?\W\w+\W\d\d", _cell(cells, at)))
+
+    @property
+    def body(self) -> list[list[str]]:
+        """The first rows of data."""
+        return [cells for number, cells in self.sheet.head if number > self.end and sum(map(bool, cells)) > 1]
 
 
-def _dated(cells: list[str], headings: Headings) -> bool:
-    at = headings.places["time" if "time" in headings.places else "year"]
-    return at < len(cells) and bool(re.search(r"\d{4}|\d\d?\W\w+\W\d\d", cells[at]))
+def _cell(cells: list[str], at: int) -> str:
+    return cells[at] if at < len(cells) else ""
 
 
-def read(sheet: Sheet, options: Options) -> list[Batch] | None:
-    header = find_header(sheet, options)
-    return [read_below(sheet, header, options)] if header else None
+def _numeric(cell: str) -> bool:
+    return bool(re.fullmatch(NUMBER, cell.replace(",", ".")))
 
 
-def read_below(sheet: Sheet, header: Row, options: Options) -> Batch:
-    headings = read_headings(header[1], options.columns)
-    where = f"{sheet.name}, row {header[0]}"
-    for role, rivals in headings.rivals.items():
-        if role in (*VARIABLES, "time"):
-            raise InputError(
-                f"{where}: {' and '.join(rivals)} could each be {role}. Give --column {role}=NAME."
-            )
-    below = next((row for row in sheet.head if row[0] == header[0] + 1), None)
-    if below and (stated := _unit_row(below[1], headings)):
-        header, headings.remarks = (below[0], header[1]), headings.remarks | stated
-    units = {name: _unit(name, headings.remarks[name], options, where) for name in headings.variables}
-
-    unused = {*EXTRA, *(("year", "month", "day") if "time" in headings.places else ())}
-    table = sheet.table(header, {role: at for role, at in headings.places.items() if role not in unused})
-    if not headings.has_station:
-        table["name"] = Column.of(sheet.name, "name", [sheet.label] * len(table.rows), table.rows)
-    if "station" in table and "name" in table and _counts_rows(table["station"], table["name"]):
-        del table["station"]
-    places, stations = read_places(table)
-    if "station" in table and squeezed(table["station"].name) in ("compno", "station", "site"):
-        places = [replace(place, by_name=True) for place in places]  # not the number that other files use
-    times, offsets = _times(table, headings, options, where)
-
-    batch = Batch(sheet.name, "long table", table.rows, times, offsets, places, stations, {})
-    for name, unit in units.items():
-        batch.values[name] = read_stated(table[name], name, unit, options, batch.notes)
-    if unread := [name for at, name in enumerate(header[1]) if name and at not in headings.places.values()]:
-        batch.notes.append(f"Columns not read: {', '.join(unread)}. --column gives one a role.")
-    batch.columns = {
-        role
-        for role, name in options.columns.items()
-        if role in table and squeezed(table[role].name) == squeezed(name)
-    }
-    return batch
+def headers(readings: list[Sheet], context: Context) -> Iterator[Header]:
+    """Every row near the top in which a heading has a role, under each separator."""
+    for sheet in readings:
+        for at, (number, names) in enumerate(sheet.head):
+            if not (headings := read_headings(names, context.columns)).places:
+                continue
+            if headings.layout.encoding and isinstance(sheet, TextSheet) and not context.encoding:
+                sheet = TextSheet(sheet.source, sheet.separator, headings.layout.encoding)
+            header = Header(sheet, names, headings, [cells for _, cells in sheet.head[:at]], [], number)
+            for _, cells in sheet.head[at + 1 : at + 4] if headings.has_time else ():
+                if header.dated(cells) or any(map(_numeric, cells)):
+                    break
+                header.below.append(cells)
+            yield replace(header, end=number + len(header.below))
 
 
-def _counts_rows(ids: Column, names: Column) -> bool:
-    """Whether a column called "id" is a database's key for the row, and not the station's."""
-    return (
-        squeezed(ids.name) == "id"
-        and len(ids.distinct[0]) > 2 * len(names.distinct[0])
-        and all(names.distinct[0])
-    )
+def find_header(readings: list[Sheet], earlier: Header | None, context: Context) -> Header:
+    """The first row that names a time and a variable, or else the likeliest. Sheets can share `earlier`."""
+    others, sheet = [], readings[0]
+    for header in headers(readings, context):
+        if header.headings.has_time and header.headings.variables:
+            return header
+        others.append(header)
+    if earlier and earlier.headings.variables:
+        number, cells = next((row for row in sheet.head if sum(map(bool, row[1])) > 1), (0, []))
+        if earlier.dated(cells):
+            return replace(earlier, sheet=sheet, end=number - 1)
+    if any("\0" in "".join(cells) for _, cells in sheet.head):
+        raise NotWeather(f"{sheet.name} is not UTF-8 text or a workbook. If it is text, give --encoding.")
+    if not others:
+        raise NotWeather(f"{sheet.name}: no row names the columns of a known layout. --column names them.")
+    return max(others, key=lambda each: (any(map(each.dated, each.body[:1])), len(each.headings.places)))
 
 
-def _times(
-    table: Table, headings: Headings, options: Options, where: str
-) -> tuple[Minutes, NDArray[np.int16]]:
-    times, offsets = read_times(table, options.date_order)
-    dates_alone = "hour" not in table and not ("time" in table and table["time"].matches(".*:.*").any())
-    if dates_alone and not (times % DAY).any() and len(np.unique(times)) > 1:
-        raise InputError(f"{where}: the dates have no time of day. Is it hourly? Give --column hour=NAME.")
-    for role in ("time", "hour"):
-        zone = squeezed(headings.remarks.get(role, ""))
-        if zone in _ZONES:
-            offsets[offsets == NO_OFFSET] = _ZONES[zone]
-        elif re.fullmatch(_OTHER_ZONE, zone) and not options.timezone and (offsets == NO_OFFSET).any():
-            raise InputError(f"{where}: '{table[role].name}' is not in UTC. Give its zone with --timezone.")
-    return times, offsets
+def read_station_table(header: Header) -> list[Place]:
+    wanted = {r: at for r, at in header.headings.places.items() if r in ("station", "name", *RANGES, *EXTRA)}
+    places = read_places(header.sheet.table((header.end, header.names), wanted))[0]
+    # A publisher lists each place that a station has had, the latest last.
+    return list({place.id: place for place in places}.values()) if header.headings.layout.certain else places
 
 
-def _unit_row(cells: list[str], headings: Headings) -> dict[str, str]:
-    """The units in a second line of headings, or nothing if the row is data."""
-    found = {name: cells[place] for name, place in headings.places.items() if place < len(cells)}
-    units = {name: cell for name, cell in found.items() if name in VARIABLES and cell}
-    return {} if _dated(cells, headings) or any(re.match(r"-?\d", unit) for unit in units.values()) else units
-
-
-def _unit(variable: str, stated: str, options: Options, where: str) -> str | None:
-    unit = named_unit(variable, stated) if stated else None
-    if stated and not unit and variable not in options.units:
-        raise InputError(
-            f"{where}: '{stated}' is not a known unit of {variable}. "
-            f"Give --unit {variable}=UNIT ({', '.join(SCALES[variable])})."
+def read(header: Header, context: Context) -> list[Piece] | list[Place]:
+    headings, layout, names = header.headings, header.headings.layout, header.names
+    where = f"{header.sheet.name}, row {header.end - len(header.below)}"
+    listed = ", ".join(filter(None, names))[:300]
+    if headings.lists_stations and not headings.has_time and not headings.variables:
+        return read_station_table(header)
+    if not headings.has_time:
+        raise NotWeather(f"{where}: no column for the time among {listed}. Give --column time=NAME.")
+    for role in (role for role in ("time", *VARIABLES) if role in headings.rivals and headings.variables):
+        rivals = " and ".join(headings.rivals[role])
+        raise InputError(f"{where}: {rivals} could each be {role}. Give --column {role}=NAME.")
+    lacking = NotWeather(f"{where}: no column for a variable among {listed}. Give --column VARIABLE=NAME.")
+    try:
+        table = _table(header)
+        times, offsets = read_times(table, context.date_order)
+    except InputError as error:
+        raise error if headings.variables else lacking from None
+    if _is_daily(table, times, layout.certain):
+        raise NotWeather(
+            f"{where}: this is a daily file, and the study needs hourly values. "
+            "Get the hourly product, or give --column hour=NAME if a column holds the time of day."
         )
-    return unit
+    if not headings.variables:
+        raise lacking
+    if not len(times):
+        return []
+    table = _with_facts(table, header, context)
+    if "station" not in table and "name" not in table:
+        raise InputError(f"{where}: no station is named. Give --station-per-file or --column station=NAME.")
+    unread = [name for at, name in enumerate(names) if name and at not in headings.places.values()]
+    if unread and not layout.certain:
+        context.note(f"Columns not read: {shorten(', '.join(unread), 300)}. --column gives one a role.")
+    context.filled |= {r for r in table if squeezed(table[r].name) == squeezed(context.columns.get(r, ""))}
+    if "precipitation" in table and "Tot" in header.under("precipitation"):  # a logger's amount for each row
+        headings = replace(headings, layout=replace(layout, rain="sum"))
+    return pieces(table, times, offsets, headings, _claims(table, header), context)
 
 
-def read_station_table(sheet: Sheet, options: Options, named: bool = False) -> list[Place] | None:
-    """The stations in a table of coordinates, or None. Unless `named` as one, it may hold no weather."""
-    for header in sheet.head:
-        headings = read_headings(header[1], options.columns)
-        if headings.has_station and {"latitude", "longitude"} <= set(headings.places):
-            if not named and (headings.has_time or headings.variables):
-                return None
-            roles = ("station", "name", *RANGES, *EXTRA)
-            table = sheet.table(
-                header, {role: headings.places[role] for role in roles if role in headings.places}
-            )
-            places, which = read_places(table)
-            for row, at in enumerate(which):
-                extra = tuple(
-                    (role, table[role].cells[row].as_py().strip()) for role in EXTRA if role in table
-                )
-                places[at] = replace(places[at], extra=extra)
-            return places
-    return None
+def _table(header: Header) -> Table:
+    places, ragged = header.headings.places, header.headings.layout.ragged
+    unused = {*EXTRA, *(("year", "month", "day") if "time" in places else ())}
+    wanted = {role: at for role, at in places.items() if role not in unused}
+    if not header.headings.variables:  # some second column, since a row of one cell counts as a remark
+        wanted["other"], ragged = len(header.names) - 1, True
+    table = header.sheet.table((header.end, header.names), wanted, ragged)
+    # Open-Meteo's daily table, with a header of its own, may follow its hourly one.
+    time = table.get("time") if ragged and len(table.rows) else None
+    if time and (end := time.matches("time").argmax()) and not time.matches(".*:.*")[end:].any():
+        table = table.taking(np.arange(end))
+    ids, names = table.get("station"), table.get("name")
+    keyed = ids and names and squeezed(ids.name) == "id" and len(ids.texts) > 2 * len(names.texts)
+    if keyed and not table["name"].matches("").any():
+        del table["station"]  # it is a database's key for the row
+    return table
 
 
-def why_not(readings: list[Sheet], options: Options) -> str:
-    """What the likeliest header lacks."""
-    rows = [(read_headings(row[1], options.columns), row) for sheet in readings for row in sheet.head]
-    headings, (number, cells) = max(rows, key=lambda row: len(row[0].places), default=(Headings(), (0, [])))
-    if "\0" in "".join(cells):
-        return f"{readings[0].name} is not UTF-8 text or a workbook. If it is text, give --encoding."
-    if not headings.places:
-        return f"{readings[0].name}: no row names the columns of a known layout. --column names them."
-    remedies = {
-        "time": "--column time=NAME",
-        "station": "--column station=NAME (or --station-per-file)",
-        "variable": "--column temperature=NAME (or another variable)",
-    }
-    lacking = _lacking(headings, options)
-    return (
-        f"{readings[0].name}, row {number}: no column for the {' or the '.join(lacking)} among "
-        f"{', '.join(filter(None, cells))[:300]}. Give {' and '.join(remedies[need] for need in lacking)}."
-    )
+def _is_daily(table: Table, times: Minutes, archive: bool) -> bool:
+    if not len(times) or np.ptp((times - times[0] + 60) % DAY) > 60:  # summer time moves a day by an hour
+        return False
+    days = np.unique(times)
+    if "hour" in table or (days % DAY).any() or ("time" in table and table["time"].matches(".*:.*").any()):
+        # In an archive of hourly reports, a station may send only one a day.
+        return len(days) > 2 and np.diff(days).min() >= DAY - 60 and not archive
+    return len(days) > 1
+
+
+def _with_facts(table: Table, header: Header, context: Context) -> Table:
+    """The table with a column for each thing that the header, or the rows around it, say of its rows."""
+    said, key = facts_above(header.above), table.get("station") or table.get("name")
+    ids = key.texts.to_pylist() if key else [""]
+    other = "station" in table and said[0].get("station", ids[0]) != ids[0]
+    if len(ids) > 1 or len(said) > 1 or other:  # then facts go by id, though one zone may be said of all
+        common = {"zone": said[0].get("zone", "")} if len(said) == 1 else {}
+        said = [next((facts for facts in said if facts.get("station") == id), common) for id in ids]
+    if not key and context.station_per_file:
+        said = [said[0] | {"station": "", "name": header.sheet.label}]
+    about = [c for role in ("time", "hour") if role in table for c in (table[role].name, *header.under(role))]
+    layout = header.headings.layout
+    if zone := layout.zone if layout.certain else next(filter(None, map(zone_in, about)), ""):
+        table.pop("zone", None)
+    said = [facts | {"zone": zone or facts.get("zone") or layout.zone} for facts in said]
+    which = key.codes if key else np.zeros(len(table.rows), int)
+    for role in ("station", "name", *RANGES, "zone"):
+        if role not in table and any(cells := [facts.get(role, "") for facts in said]):
+            table[role] = Column.of(header.sheet.name, role, cells, table.rows, which)
+    return table.with_marks(header.sheet.mark) if header.above else table
+
+
+def _is_ours(header: Header) -> bool:
+    """Whether a table is wholly in our own headings. Only row numbers and columns of text may be added."""
+    weather, body = {header.headings.places[name] for name in header.headings.variables}, header.body
+    for at, name in enumerate(header.names):
+        text = body and "unit" not in name.lower() and not any(_numeric(_cell(row, at)) for row in body)
+        harmless = text or meanings(name) or re.fullmatch(r"|unnamed0|index(level0)?", squeezed(name))
+        if not (squeezed(name) in OWN_HEADINGS if at in weather else harmless):
+            return False
+    return header.headings.layout is PLAIN and not OTHER_UNITS.search(" ".join(map(" ".join, header.above)))
+
+
+def _claims(table: Table, header: Header) -> dict[str, Claim]:
+    layout, implied, claims = header.headings.layout, header.headings.units, {}
+    pressure = table.get("pressure")
+    systems = [u for form, u in layout.units_by_pressure.items() if pressure and pressure.matches(form).any()]
+    implied = implied | systems[0] if len(systems) == 1 else implied
+    for name in header.headings.variables:
+        heading, at = table[name].name, header.headings.places[name]
+        cells = [*header.under(name), *(cell for row in header.above[-1:] for cell in row[at : at + 1])]
+        units = [heading_unit(name, heading), *(named_unit(name, cell) for cell in cells)]
+        stated = next(filter(None, units), None) or unit_above(header.above, name, heading)
+        certain = layout.certain and name in implied
+        remark = "".join(remarks(f"{heading} ({''.join(header.under(name)[:1])})"))
+        claims[name] = Claim(None if certain else stated, implied.get(name), certain=certain, remark=remark)
+    # A table that speaks of units at all was not made to our defaults.
+    if not any(claim.stated or claim.remark for claim in claims.values()) and _is_ours(header):
+        return {name: Claim(implied=own_unit(name), ours=True) for name in claims}
+    return claims

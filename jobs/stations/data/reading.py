@@ -1,82 +1,66 @@
-"""From the user's paths to batches: each sheet goes to the first reader that knows its layout."""
+"""From the user's paths to what their sheets hold: observations, or the rows of a station table."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from campaign import InputError
-from campaign_jobs.stations.data import ghcnh, inmet, knmi, long_table, saws
-from campaign_jobs.stations.data.batch import Batch, Place
-from campaign_jobs.stations.data.options import Options
-from campaign_jobs.tables.sheets import Row, Sheet, sheets
+from campaign_jobs.stations.data import long_table, saws
+from campaign_jobs.stations.data.cleaning import Piece
+from campaign_jobs.stations.data.context import Context
+from campaign_jobs.stations.data.places import Place
+from campaign_jobs.tables.sheets import sheets
 from campaign_jobs.tables.sources import Source, sources
 
-Found = Batch | Place | str  # observations, a row of a station table, or a note
-Reader = Callable[[Sheet, Options], Sequence[Found] | None]  # None where the layout is not its own
-
-READERS: tuple[Reader, ...] = (knmi.read, ghcnh.read, inmet.read, saws.read, long_table.read)
 # In a folder or an archive, a file of these kinds must be read. Any other may be a manual or a licence.
 DATA_SUFFIXES = (".csv", ".tsv", ".psv", ".xls", ".xlsx", ".xlsm", ".xlsb", ".ods", ".parquet")
 TRIED_SUFFIXES = (*DATA_SUFFIXES, ".txt", ".dat", ".tab", "")
+_DWD_NOTES = re.compile(r"Metadaten_(?!Geographie.*txt)")  # a dozen come with each of its files
 
 
-def _sheets(source: Source, options: Options) -> Iterator[list[Sheet]]:
-    return sheets(source, options.encoding or "utf-8-sig")
-
-
-def read_paths(paths: Sequence[Path], options: Options, out: Path) -> Iterator[Found]:
+def read_paths(paths: Sequence[Path], out: Path, context: Context) -> Iterator[Piece | Place]:
+    listed = context.stations and context.stations.resolve()
     for path in paths:
         for source in sources(path, exclude=out):
-            named, suffix = source.name == str(path), source.path.suffix.lower()
-            if options.stations and Path(source.name).resolve() == options.stations.resolve() and not named:
+            suffix = source.path.suffix.lower()
+            if source.name == str(path):
+                yield from _read_source(source, context, required=True)
+            elif _DWD_NOTES.match(source.path.name) or Path(source.name).resolve() == listed:
                 continue
-            if not named and suffix not in TRIED_SUFFIXES:
-                yield f"Skipped {source.name}: not a table."
+            elif suffix in TRIED_SUFFIXES:
+                yield from _read_source(source, context, required=suffix in DATA_SUFFIXES)
             else:
-                yield from _read_source(source, options, required=named or suffix in DATA_SUFFIXES)
+                context.note(f"Skipped {source.name}: not a table.")
 
 
-def _read_source(source: Source, options: Options, required: bool) -> Iterator[Found]:
-    problems, known = [], False
-    header: Row | None = None  # a long table may go on over the following sheets, with no header
-    for readings in _sheets(source, options):
-        found = _read_sheet(readings, options)
-        if found is not None:
-            header = long_table.find_header(readings[0], options) if readings[0].title else None
-        elif header and (carried := long_table.continued(readings[0], header, options)):
-            found = [long_table.read_below(readings[0], carried, options)]
-        elif any(any(cells) for _, cells in readings[0].head):
-            problems.append(long_table.why_not(readings, options))
-        known |= found is not None
-        yield from found or ()
+def _read_source(source: Source, context: Context, required: bool) -> Iterator[Piece | Place]:
+    problems, known, header = [], False, None
+    for readings in sheets(source, context.encoding):
+        if not any(any(cells) for _, cells in readings[0].head):
+            continue
+        try:
+            if blocks := next(filter(saws.has_blocks, readings), None):
+                yield from saws.read(blocks, context)
+            else:
+                header = long_table.find_header(readings, header, context)
+                yield from long_table.read(header, context)
+            known = True
+        except long_table.NotWeather as problem:
+            problems.append(str(problem))
     if required and not known:
         raise InputError(problems[0] if problems else f"{source.name} is empty.")
-    yield from (f"Skipped {problem}" for problem in problems)
+    for text in problems:
+        context.note(f"Skipped {text}")
 
 
-def _read_sheet(readings: list[Sheet], options: Options) -> Sequence[Found] | None:
-    for sheet in readings:
-        for reader in READERS:
-            if (batches := reader(sheet, options)) is not None:
-                return batches
-        if (places := long_table.read_station_table(sheet, options)) is not None:
-            return places
-    return None
-
-
-def read_stations(path: Path, options: Options) -> list[Place]:
+def read_stations(path: Path, context: Context) -> list[Place]:
     found = []
-    for source in sources(path):
-        for readings in _sheets(source, options):
-            found += next(
-                filter(
-                    None, (long_table.read_station_table(sheet, options, named=True) for sheet in readings)
-                ),
-                [],
-            )
+    for readings in (each for source in sources(path) for each in sheets(source, context.encoding)):
+        headers = (each for each in long_table.headers(readings, context) if each.headings.lists_stations)
+        if header := next(headers, None):
+            found += long_table.read_station_table(header)
     if not found:
-        raise InputError(
-            f"{path} lists no stations. It needs the columns id (or name), latitude and longitude."
-        )
+        raise InputError(f"{path} lists no stations. It needs id (or name), latitude and longitude.")
     return found

@@ -1,17 +1,19 @@
-"""Units, the values that weather can take, and the signs of a unit that is not what it claims to be."""
+"""Units: how they are written, and which one a column is in. No unit is ever guessed."""
 
 from __future__ import annotations
 
 import math
 import re
+import unicodedata
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache, lru_cache
 
 import numpy as np
-from numpy.typing import NDArray
+import pyarrow.compute as pc
 
-from campaign_jobs.stations.data.batch import squeezed
-from campaign_jobs.stations.data.options import Options
-from campaign_jobs.stations.variables import UNITS
-from campaign_jobs.tables.columns import Column, Floats, Limits, within
+from campaign_jobs.stations.data.context import Context
+from campaign_jobs.tables.columns import Column, Floats, Limits, Table, within
 
 # Just beyond the world's records, in the data set's units. Humidity sensors read a little over 100.
 LIMITS: dict[str, Limits] = {
@@ -22,31 +24,39 @@ LIMITS: dict[str, Limits] = {
     "wind_direction": (0, 360),
     "precipitation": (0, 400),
 }
-# The spellings of each unit, with the factor and the offset that give the data set's, which comes first.
-_SCALES: dict[str, dict[str, tuple[float, float]]] = {
-    "temperature": {"C celsius oc": (1, 0), "F fahrenheit of": (5 / 9, -160 / 9), "K kelvin": (1, -273.15)},
+_DEGREES = "(a?deg(rees?|s)?|o)"  # "a" is what is left of a degree sign that was decoded wrongly
+# Each unit's spellings, and the factor and offset that give the data set's unit, which comes first.
+SCALES: dict[str, dict[str, tuple[str, float, float]]] = {
+    "temperature": {
+        "C": (f"{_DEGREES}?(c|celsius)", 1, 0),
+        "F": (f"{_DEGREES}?(f|fahrenheit)", 5 / 9, -160 / 9),
+        "K": (f"{_DEGREES}?(k|kelvin)", 1, -273.15),
+    },
     "pressure": {
-        "hPa mb mbar millibar millibars hectopascal": (1, 0),
-        "Pa pascal": (0.01, 0),
-        "kPa": (10, 0),
-        "inHg": (33.8638866667, 0),
-        "mmHg": (1.33322387415, 0),
+        "hPa": ("hpa|mb|mbar|millibars?|hectopascals?", 1, 0),
+        "Pa": ("pa|pascals?", 0.01, 0),
+        "kPa": ("kpa", 10, 0),
+        "inHg": ("(in|inch|inches)(hg)?", 33.8638866667, 0),
+        "mmHg": ("mmhg", 1.33322387415, 0),
     },
-    "humidity": {"% percent pct perc rh": (1, 0), "fraction": (100, 0)},
+    "humidity": {"%": ("(percent|pct|perc)(rh)?|rh", 1, 0), "fraction": ("fraction", 100, 0)},
     "wind_speed": {
-        "m/s mps ms-1": (1, 0),
-        "km/h kph kmph km/hr kmh-1": (1 / 3.6, 0),
-        "knots knot kt kts kn": (1852 / 3600, 0),
-        "mph": (0.44704, 0),
+        "m/s": ("(m|meters?|metres?)(p|per)?(s|s1|sec|second)", 1, 0),
+        "km/h": ("(k|km|kilomet(er|re)s?)(p|per)?(h|h1|hr|hour)", 1 / 3.6, 0),
+        "knots": ("knots?|kts?|kn", 1852 / 3600, 0),
+        "mph": ("mph|(mi|miles?)(per)?(h|hr|hour)", 0.44704, 0),
     },
-    "wind_direction": {"degrees o true": (1, 0)},
+    "wind_direction": {
+        "degrees": (f"{_DEGREES}(true|fromtruenorth|fromnorth)?|true", 1, 0),
+        "tens": (f"(10s?|tens)(of)?{_DEGREES}|tens", 10, 0),
+    },
     "precipitation": {
-        "mm mm/h mm/hr millimetres millimeters kg/m2": (1, 0),
-        "in inch inches": (25.4, 0),
-        "cm": (10, 0),
+        "mm": ("mm(h|hr)?|millimet(er|re)s?|kgm2", 1, 0),
+        "in": ("in|inch|inches", 25.4, 0),
+        "cm": ("cm", 10, 0),
     },
 }
-SCALES = {name: {key.split()[0]: scale for key, scale in units.items()} for name, units in _SCALES.items()}
+TOLD_BY_VALUES = ("pressure", "humidity", "wind_direction")  # the units of the others overlap in range
 _POINTS = "n nne ne ene e ese se sse s ssw sw wsw w wnw nw nnw"
 _WORDS = {
     "wind_direction": {point: 22.5 * at for at, point in enumerate(_POINTS.split())}
@@ -54,6 +64,21 @@ _WORDS = {
     "wind_speed": {"calm": 0.0},
     "precipitation": dict.fromkeys(("t", "tr", "trace"), 0.0),
 }
+SUSPECT = r"(-?[\d.]+|T|VRB)s"  # NOAA's mark on a value that it doubts
+FILLERS = ("avg", "mean", "average", "tot", "total", "sum", "amount", "smp")  # may follow a variable's name
+BRACKETS = re.compile(r"[(\[（]([^)\]）]*)[)\]）]?")
+_HEIGHT = re.compile(r"(?i)\s*(at )?[\d.]+ ?(m|ft)\s*")
+
+
+@lru_cache(maxsize=1 << 14)
+def words(text: str) -> tuple[str, ...]:
+    """A heading without case, accents and punctuation."""
+    plain = "".join(c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
+    return tuple(re.findall(r"[^\W_]+", plain.casefold()))
+
+
+def squeezed(text: str) -> str:
+    return "".join(words(text))
 
 
 def own_unit(variable: str) -> str:
@@ -61,78 +86,131 @@ def own_unit(variable: str) -> str:
 
 
 def named_unit(variable: str, text: str) -> str | None:
-    """The unit that `text` spells, as in "deg F". A bare sign, such as ° or %, is the data set's."""
-    if not (word := re.sub(r"^deg(rees?)?", "", squeezed(text))):
-        return own_unit(variable)
-    return next((key.split()[0] for key in _SCALES[variable] if word in map(squeezed, key.split())), None)
-
-
-def converted(values: Floats, variable: str, unit: str) -> Floats:
-    factor, offset = SCALES[variable][unit]
-    return values if (factor, offset) == (1, 0) else np.round(values * factor + offset, 4)
-
-
-def read_values(column: Column, variable: str, options: Options, unit: str | None = None) -> Floats:
-    """A variable's cells as numbers, still in `unit`, with missing-value codes as NaN."""
-    factor, offset = SCALES[variable][unit or own_unit(variable)]
-    low, high = ((limit - offset) / factor for limit in LIMITS[variable])
-    remedy = "If it stands for a missing value, name it with --missing."
-    return column.numbers((low, high), _WORDS.get(variable), options.missing_in(variable), remedy)
-
-
-def read_stated(
-    column: Column, variable: str, stated: str | None, options: Options, notes: list[str]
-) -> Floats:
-    """The values in the data set's unit. A unit that the file states holds, unless its values belie it."""
-    given = options.units.get(variable)
-    unit = stated or given or own_unit(variable)
-    values = converted(read_values(column, variable, options, unit), variable, unit)
-    if given and given != unit:
-        if doubt(values, variable):
-            return converted(read_values(column, variable, options, given), variable, given)
-        notes.append(f"--unit {variable}={given} was not applied to tables whose heading states {unit}.")
-    return values
-
-
-def doubt(values: Floats, variable: str) -> tuple[int, str] | None:
-    """If one station's values look like another unit's: the first that shows it, and the likely unit."""
-    present = ~np.isnan(values)
-    if not (count := int(present.sum())):
-        return None
-    impossible = present & ~within(values, LIMITS[variable])
-
-    def first(signs: NDArray[np.bool_], likely: str) -> tuple[int, str]:
-        return int(signs.argmax()), likely
-
-    if variable == "temperature":
-        hot = within(values, (55, 135))
-        # Cool weather in °F is possible in °C hour by hour, but no place stays so warm for days.
-        if hot.sum() >= min(count, 24, max(2, count / 100)):
-            return first(hot, "F")
-        if count >= 24 and 36 < np.median(values[present]) < 135:
-            return first(values > 36, "F")
-    if variable == "humidity" and count >= 3 and 0 < values[present].max() <= 1.1:
-        return first(present, "fraction")
-    if variable == "wind_speed" and count >= 24 and 20 < np.median(values[present]) <= LIMITS[variable][1]:
-        return first(values > 20, "km/h")
-    if impossible.any():
-        many = min(count, max(2, count / 5))
-        for unit in list(SCALES[variable])[1:] if variable in ("temperature", "pressure") else ():
-            explained = impossible & within(converted(values, variable, unit), LIMITS[variable])
-            if explained.sum() >= min(many, 24):
-                return first(explained, unit)
-        if impossible.sum() >= many:
-            return first(impossible, "")
+    """The unit that `text` spells, as in "deg F" or "in 0.1 m/s"."""
+    word = squeezed(text.replace("%", "percent").replace("°", "deg"))
+    for unit, (spelling, _, _) in SCALES[variable].items():
+        if found := re.fullmatch(f"(in)??(01|110|tenths?(?:of)?)?({spelling})", word):
+            return f"0.1 {unit}" if found[2] else unit
     return None
 
 
-def doubt_message(variable: str, value: float, station: str, likely: str) -> str:
-    seen = f"{variable} {value:g} at station {station}"
-    keep = f"If the unit is right, say --unit {variable}={own_unit(variable)}"
-    if likely:
-        shown = f"°{likely}" if likely == "F" else likely
-        return f"{seen} looks like {shown}, not {UNITS[variable]}. Give --unit {variable}={likely}. {keep}."
-    return (
-        f"{seen} is one of many that are impossible in {UNITS[variable]}. Give --unit {variable}=UNIT "
-        f"({', '.join(SCALES[variable])}), or --missing {variable}={value:g} if it is a code. {keep}."
-    )
+def remarks(heading: str) -> list[str]:
+    """What stands in brackets, other than a sensor's height or a statistic."""
+    parts = [part for group in BRACKETS.findall(heading) for part in re.split(r"[;,](?!\d)", group)]
+    return [p for p in parts if p.strip(" \ufffd") and not _HEIGHT.fullmatch(p) and p.lower() not in FILLERS]
+
+
+def heading_unit(variable: str, heading: str) -> str | None:
+    """The unit in brackets, or at the end of the name."""
+    if re.search(r"(?i)[x×*/] ?10+\b(?! ?[°a-z])|hundredth|100th", heading):  # scaled, but which way?
+        return None
+    parts = [w for w in words(BRACKETS.sub(" ", heading).replace("%", " percent")) if w not in FILLERS]
+    ends = [" ".join(parts[cut:]) for cut in range(1, len(parts))]
+    return next(filter(None, (named_unit(variable, text) for text in (*remarks(heading), *ends))), None)
+
+
+def misfit(values: Floats, variable: str) -> int | None:
+    """If one station's values cannot be in the data set's unit, the place of the first that shows it."""
+    known, limits = values[~np.isnan(values)], LIMITS[variable]
+    if not (count := len(known)):
+        return None
+    signs = (values < limits[0]) | (values > limits[1])
+    if signs.sum() >= min(count, max(2, count / 5)):
+        return int(signs.argmax())
+    others = (factor * values[signs] + offset for _, factor, offset in SCALES[variable].values())
+    if variable in ("temperature", "pressure") and any(within(o, limits).sum() >= 24 for o in others):
+        return int(signs.argmax())  # a stretch of the record is in another unit
+    match variable:
+        case "temperature":  # 55 °C is possible for an hour, and 36 °C for some, but no place stays so warm
+            hot = within(values, (55, 135)).sum() >= min(count, 24, max(2, count / 100))
+            wrong = hot or (count >= 24 and (known > 36).sum() > count / 2)
+        case "wind_speed":
+            wrong = count >= 24 and (known > 20).sum() > count / 2
+        case "pressure":
+            wrong = known.max() < 480  # lower than in the highest towns
+        case "humidity":
+            wrong = count >= 3 and 0 < known.max() <= 1.1
+        case _:
+            tens = variable == "wind_direction" and count >= 24 and ((known <= 36) | (known == 99)).all()
+            wrong = tens and (known % 10).any()
+    return int(np.nanargmax(values)) if wrong else None
+
+
+@dataclass(frozen=True)
+class Claim:
+    """What is said of a column's unit before its values are seen."""
+
+    stated: str | None = None  # by the file
+    implied: str | None = None  # by the publisher's layout, or by our own headings
+    ours: bool = False  # whether that is only our default, which --unit replaces
+    certain: bool = False  # whether the publisher has only this unit, so that odd values cast no doubt on it
+    remark: str = ""  # words in the place of a unit that name none that we know
+
+
+def _converted(column: Column, variable: str, unit: str, context: Context) -> Floats:
+    _, factor, offset = SCALES[variable][unit.removeprefix("0.1 ")]
+    factor /= 10 if unit.startswith("0.1 ") else 1
+    low, high = ((limit - offset) / factor for limit in LIMITS[variable])
+    low = -98 if unit == "F" else low  # -99 is a code, although Antarctica has been as cold
+    missing = [code.removeprefix(f"{variable}=") for code in context.missing]
+    missing += column.texts.filter(pc.match_substring_regex(column.texts, f"^{SUSPECT}$")).to_pylist()
+    remedy = "If it stands for a missing value, name it with --missing."
+    spelled = {word: value / factor for word, value in _WORDS.get(variable, {}).items()}
+    values = column.numbers((low, high), spelled, missing, remedy)
+    return values if (factor, offset) == (1, 0) else np.round(values * factor + offset, 4)
+
+
+def read_variables(
+    table: Table, claims: Mapping[str, Claim], stations: list[slice], context: Context
+) -> dict[str, tuple[Floats, str]]:
+    """Each variable's values in the data set's unit, and their origin. Columns in doubt go to `context`."""
+
+    @cache
+    def read(name: str, unit: str) -> Floats:
+        return _converted(table[name], name, unit, context)
+
+    @cache
+    def against(name: str, unit: str) -> int | None:
+        """The first row that speaks against a unit."""
+        found = ((rows, misfit(read(name, unit)[rows], name)) for rows in stations)
+        return next((rows.start + at for rows, at in found if at is not None), None)
+
+    def fitting(name: str) -> list[str]:
+        return [unit for unit in SCALES[name] if against(name, unit) is None]
+
+    def holds(name: str, unit: str) -> bool:
+        return claims[name].certain or unit == context.units.get(name) or against(name, unit) is None
+
+    implied = {
+        name: claim.implied
+        for name, claim in claims.items()
+        if claim.implied and not claim.stated and not (claim.ours and name in context.units)
+    }
+    # If one column is in another unit than its layout implies, the others may be too.
+    trusted = all(holds(name, unit) or not fitting(name) for name, unit in implied.items())
+    found = {}
+    for name, claim in claims.items():
+        column, given, own = table[name], context.units.get(name), own_unit(name)
+        unit = claim.stated or (implied.get(name) if trusted else None)
+        why = "as stated" if claim.stated else "our default" if claim.ours else "as published"
+        if unit and holds(name, unit):
+            if given and given != unit:
+                context.note(f"--unit {name}={given} was not applied to '{column.name}', which is in {unit}.")
+        elif given:
+            unit, why = given, "from --unit"
+        elif name in TOLD_BY_VALUES and len(fitting(name)) == 1 and not unit and not claim.remark:
+            unit, why = fitting(name)[0], "the only unit that fits"
+        elif fitting(name) and np.array_equal(read(name, own), read(name, [*SCALES[name]][1]), True):
+            unit, why = own, "the same in any unit"  # such as no values, or rain that is all 0
+        else:
+            values, units = read(name, own), fitting(name)
+            median, most = np.nanquantile(values, (0.5, 1))
+            doubt = f"{column.sheet}: {name}, in '{column.name}', has median {median:g} and maximum {most:g}"
+            if (at := against(name, unit := unit or implied.get(name) or own)) is not None:
+                doubt += f". {values[at]:g} in row {column.rows[at]} does not look like {unit}"
+            choices = " or ".join(units) or f"no unit. If it is a code, give --missing {name}={values[at]:g}"
+            option = f"--unit {name}={units[0] if len(units) == 1 else 'UNIT'}"
+            context.doubts.setdefault((name, column.name), (f"{doubt}. It fits {choices}.", option))
+            continue
+        found[name] = read(name, unit), f"'{column.name}' ({unit}, {why})"
+    return found
