@@ -124,11 +124,9 @@ REFUSED = {
     "row 97: 7 cells where": text().rsplit(",", 3)[0],
     "row 3: a quote is not closed": lines(lambda r: [*r[:2], r[2].replace(",0.0", ',"0'), *r[3:]]),
     "row 1: temperature and Temp could each be": text(CLEAN.assign(Temp=1)),
-    "row 4: a quote is not closed": text(CLEAN.assign(remark="x", more="y"))
-    .replace("x,y", "x;y", 2)
-    .replace("x,y", '"x,y', 1)
-    .replace("x,y", 'x",y', 1)
-    .replace("x;y", "x,y"),
+    "row 4: a quote is not closed": text(CLEAN.assign(remark=["", "", "<", ">", *[""] * 92], more="y"))
+    .replace("<", '"')
+    .replace(">", '"'),
     "row 1: no column for the time among.*--column time=NAME": text().replace("time", "quando"),
 }
 
