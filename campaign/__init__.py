@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from campaign.files import fingerprint as fingerprint
     from campaign.files import replacing as replacing
     from campaign.run import Diverged as Diverged
+    from campaign.run import NodeFault as NodeFault
     from campaign.run import Run as Run
+    from campaign.run import Trial as Trial
     from campaign.state.records import Group as Group
     from campaign.state.records import RunRecord as RunRecord
     from campaign.state.results import Results as Results
@@ -29,11 +31,13 @@ _HOMES = {
     "Diverged": "run",
     "Group": "state.records",
     "InputError": "errors",
+    "NodeFault": "run",
     "Params": "task",
     "Results": "state.results",
     "Run": "run",
     "RunRecord": "state.records",
     "Task": "task",
+    "Trial": "run",
     "fingerprint": "files",
     "load": "api",
     "read": "api",

@@ -15,9 +15,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from campaign import files
+from campaign import files, units
+from campaign.errors import InputError
 from campaign.slurm import client, limits
 from campaign.state import folder as folders
+from campaign.state import selection
 from campaign.state.folder import Folder
 from campaign.state.records import Request, RunRecord, State
 from campaign.state.store import Reader, Writer
@@ -52,6 +54,9 @@ def submit(
     sets: Sequence[str] = (),
     only: Sequence[str] = (),
     workers: int | None = None,
+    keep: bool = False,
+    redo: bool = False,
+    replace: bool = False,
     dry_run: bool = False,
     quiet: bool = False,
 ) -> Submitted:
@@ -59,15 +64,18 @@ def submit(
 
     With `quiet`, a dry run prints nothing and asks Slurm for no limits.
     """
+    if keep and redo:
+        raise InputError("Use --keep or --redo, not both.")
     has_slurm = not local and not (dry_run and quiet) and bool(shutil.which("sbatch"))
     limits.tables.cache_clear()
     asking = threading.Thread(target=_ask_for_limits if has_slurm else None, daemon=True)
     asking.start()  # Slurm answers while we load the libraries and read the manifest
 
+    from campaign.manifest import earlier
     from campaign.manifest.request import Prepared
     from campaign.scheduling import decisions, ordering, planning
     from campaign.slurm.script import check_folder
-    from campaign.state import selection
+    from campaign.state import versions
 
     request = Request("manifest", os.getcwd(), list(sets), site, local)
     if isinstance(manifest, Mapping):
@@ -75,25 +83,36 @@ def submit(
     else:
         request.manifest = os.fspath(manifest)
     prepared = Prepared(request)
-    plan = prepared.plan
-    selected = {run.id for run in selection.select(plan.runs, only)}
+    plan, folder = prepared.plan, prepared.folder
+    request.home = str(folder.path.resolve())
     if not local and not dry_run:
         client.require()
         check_folder(folders.home())
-    prepared.freeze()
+    prepared.freeze((plan.cells[name], group.metric) for name, group in plan.groups.items())
     asking.join()
-    tables = (_ask_for_limits() if dry_run else limits.tables()) if has_slurm else None
-    pools = {name: prepared.pool(name, tables) for name in plan.groups}
-    recipes = {
-        name: prepared.recipe(name, pools[name], sorted(plan.inputs[name]), plan.groups[name].metric)
-        for name in pools
-    }
-    folder = Folder(folders.home() / prepared.manifest.name)
+    if has_slurm:
+        prepared.tables = _ask_for_limits() if dry_run else limits.tables()
+    selected: set[str] = set()
 
     def propose(store: Reader, view: View) -> planning.Proposal:
-        served = decisions.served(store.campaign, view)
-        proposal = planning.submit(store.campaign, plan, selected, recipes, pools.values(), served)
-        proposal.order.facts |= {"note": prepared.manifest.note, "request": request, "workers": workers}
+        campaign = store.campaign
+        for run in plan.runs if only else []:
+            run.state = campaign.runs.get(run.id, run).state
+        selected.clear()
+        selected.update(run.id for run in selection.select(plan.runs, only))
+
+        def outdated(runs: list[RunRecord]) -> versions.Outdated:
+            return versions.outdated(
+                folder, campaign, runs, lambda run, old: prepared.location(run.group, old)
+            )
+
+        wish = planning.Wish(plan, selected, prepared.recipe, outdated, keep, redo, replace)
+        proposal = planning.submit(campaign, wish, decisions.served(campaign, view))
+        facts = {"note": prepared.manifest.note, "request": request, "workers": workers}
+        prepared.complete(proposal.order, campaign).facts |= facts | {"aliases": plan.aliases}
+        selected.update(proposal.order.redo)
+        if (proposal.order.recipes or proposal.order.keep) and not dry_run:
+            prepared.save_code()
         proposal.notes += prepared.notes
         return proposal
 
@@ -101,19 +120,78 @@ def submit(
         from campaign.terminal.preview import preview
 
         reader, view = observe(folder, save=False)
+        earlier.adopt(reader.campaign, plan)
         proposal = propose(reader, view)
         reader.order(proposal.order)
         runs = [run for run in reader.campaign.current() if run.id in selected]
         if not quiet:
-            preview(reader, runs, proposal.notes, tables)
+            preview(reader, prepared, runs, proposal.notes)
         return Submitted(folder.path, runs)
+    if not folder.order(1).exists():
+        selection.select(plan.runs, only)  # a mistake in it should leave no folder behind
     folder.make()
-    prepared.save_code(folder)
-    with files.replacing(folders.home() / ".last") as last:
-        last.write_text(folder.name, encoding="utf-8")
     with writing(folder) as store:
-        ordering.start(store, lambda view: propose(store, view), local)
+        earlier.adopt(store.campaign, plan)
+        try:
+            ordering.start(store, lambda view: propose(store, view), local)
+        finally:
+            if store.last_order:
+                with files.replacing(folders.home() / ".last") as last:
+                    last.write_text(folder.name, encoding="utf-8")
         return finish(store, [run for run in store.campaign.current() if run.id in selected], local, wait)
+
+
+def restart(
+    name: Name,
+    *,
+    redo: bool,
+    only: Sequence[str] = (),
+    sets: Sequence[str] = (),
+    site: str | None = None,
+    local: bool = False,
+    wait: bool = False,
+    assume_gone: bool = False,
+) -> Submitted:
+    """Start runs again with today's code: the failed and cancelled ones, or with `redo` all, from scratch."""
+    from campaign.scheduling import decisions, ordering, planning
+    from campaign.scheduling.restarting import Restart
+
+    with writing(folders.find(name)) as store:
+        campaign, again = store.campaign, Restart(store, sets, site, local)
+        view = ordering.steady_view(store, assume_gone)
+        chosen = selection.select(campaign.current(), only)
+
+        def targets(view: View) -> list[RunRecord]:
+            served = decisions.served(campaign, view)
+            return [
+                run for run in chosen if redo or planning.deserves_retry(campaign, run, served, bool(only))
+            ]
+
+        if not targets(view) and not campaign.tally(State.PENDING):
+            diverged = sum(run.state is State.FAILED for run in chosen)
+            hint = f" To repeat {units.count(diverged, 'diverged run')}, add --only state=failed."
+            print(f"Nothing to retry.{hint if diverged else ''}")
+            return finish(store, chosen, False, wait)
+        prepared = again.prepare([run for run in chosen if redo or run.state is not State.SUCCEEDED])
+        if not again.local:
+            client.require()
+            prepared.tables = limits.tables()
+        prepared.save_code()
+
+        def propose(view: View) -> planning.Proposal:
+            runs = targets(view)
+            order = again.order(campaign, runs)
+            order.redo = [run.id for run in runs] if redo else []
+            how = (
+                "from scratch. What they have written is kept beside their folders"
+                if redo
+                else "from their checkpoints"
+            )
+            said = f"{campaign.name}: starting {units.count(len(runs), 'run')} again, {how}."
+            return planning.Proposal(order, [said, *prepared.notes])
+
+        ordering.start(store, propose, again.local)
+        return finish(store, chosen, again.local, wait)
 
 
 def _ask_for_limits() -> limits.Tables | None:
@@ -133,10 +211,11 @@ def finish(store: Writer, runs: list[RunRecord], local: bool, wait: bool) -> Sub
     """If asked, or if the runs are to execute here, wait for them and show how they ended."""
     if not (wait or local):
         return Submitted(store.folder.path, runs)
-    from campaign.terminal import polling, screen
+    from campaign.terminal import notices, polling, screen
 
     screen.show(store, polling.wait(store, runs, local))
-    return Submitted(store.folder.path, runs, all(run.state is State.SUCCEEDED for run in runs))
+    succeeded = all(run.state is State.SUCCEEDED for run in runs)
+    return Submitted(store.folder.path, runs, succeeded and not notices.unreported(store.campaign, runs))
 
 
 @contextlib.contextmanager
@@ -173,12 +252,12 @@ def observe(folder: Folder, save: bool = True) -> tuple[Reader, View]:
     return store, reconcile(store) if going else View()
 
 
-def read(name: Name = None) -> Results:
-    """A campaign's runs and attempts as records, up to date."""
+def read(name: Name = None, only: Sequence[str] = ()) -> Results:
+    """A campaign's runs and attempts as records, up to date. `only` takes KEY=VALUE terms."""
     from campaign.state.results import Results
 
     store, _ = observe(folders.find(name))
-    return Results.of(store.folder, store.campaign)
+    return Results.of(store.folder, store.campaign, selection.select(store.campaign.current(), only))
 
 
 def load(name: Name = None) -> pd.DataFrame:

@@ -16,7 +16,20 @@ from campaign.errors import CampaignError, suggest
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
-BUILT_IN = ("init", "doctor", "submit", "status", "logs", "collect", "retry", "cancel", "rerun", "list")
+BUILT_IN = (
+    "init",
+    "doctor",
+    "submit",
+    "status",
+    "logs",
+    "collect",
+    "retry",
+    "redo",
+    "cancel",
+    "rerun",
+    "diff",
+    "list",
+)
 
 
 def _registered() -> dict[str, EntryPoint]:

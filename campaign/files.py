@@ -44,12 +44,14 @@ def replacing(path: Path) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
-def create(path: Path, text: str) -> bool:
+def create(path: Path, text: str, executable: bool = False) -> bool:
     """Create `path` with all of its content, unless it exists. Of many callers, one gets True."""
     # A link is atomic on NFS too, and unlike O_EXCL it cannot leave an empty file behind.
     temporary = _beside(path)
     try:
         temporary.write_text(text, encoding="utf-8")
+        if executable:
+            temporary.chmod(0o755)
         _sync(temporary)
         with contextlib.suppress(FileExistsError):
             os.link(temporary, path)

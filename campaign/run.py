@@ -20,6 +20,10 @@ class Diverged(Exception):
     """Raise this when training has become non-finite. It is a result, so the run is not retried."""
 
 
+class NodeFault(Exception):
+    """Raise this when the node or its card does not work. The run moves to another node, at no cost."""
+
+
 def append(path: Path, record: Mapping[str, object], sync: bool = False, patient: bool = True) -> None:
     """Add a JSON line to a file that has one writer.
 
@@ -71,11 +75,15 @@ class Run:
         cache: Path | str | None = None,
         record: Path | None = None,
         should_stop: Callable[[], bool] = lambda: False,
+        gpus: int = 0,
+        way: Mapping[str, Any] | None = None,
     ) -> None:
         self.params = dict(params)
         self.seed = seed
         self.dir = Path(dir)  # kept across attempts
         self.cache = Path(cache) if cache else self.dir / ".cache"  # shared by all runs and campaigns
+        self.gpus = gpus  # the cards that were asked for and given
+        self.way = way  # what the task's trial returned on this card
         self.flags: dict[str, str] = {}
         self.stopped = False  # whether the task has seen `stopping`
         self._record = record
@@ -99,3 +107,12 @@ class Run:
     def flag(self, name: str, detail: str = "") -> None:
         """Mark this attempt's result as suspect. It stays in every statistic, and the report names it."""
         self.flags[str(name)] = str(detail)
+
+
+class Trial(Run):
+    """What a task's trial is given: a run of the cell with a scratch folder, and what is to be decided."""
+
+    function = ""  # the task's, as "module:function"
+    fingerprint = ""  # changes with the card's model, the code and the data
+    most_seeds = 1  # that could share a process
+    forced = False  # whether the manifest has fixed that number

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict
 
@@ -19,6 +19,16 @@ class Params(BaseModel):
     model_config = ConfigDict(
         extra="forbid", allow_inf_nan=False, validate_default=True, protected_namespaces=()
     )
+    # For a new parameter whose default is not what runs did before it existed: the value that they had.
+    defaults_before: ClassVar[dict[str, Any]] = {}
+
+    def identity(self) -> dict[str, Any]:
+        """What tells one run from another. Override it to fix a value that has no bearing on the result."""
+        return self.model_dump()
+
+    def imports(self) -> list[str]:
+        """The user's own code that these parameters name, as "module:name". It is checked and frozen too."""
+        return []
 
 
 def existing(path: Path) -> Path:
@@ -41,3 +51,4 @@ class Task:
     params: type[Params]
     metric: str | None = None  # the headline, where the manifest names none
     goal: Literal["min", "max"] = "min"
+    trial: str | None = None  # a function that finds the fastest way to train on a card; see docs/tasks.md

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 VAGUE = {"none", "null", "true", "false", "yes", "no", "on", "off", "default", "auto", "all"}
 TIME = re.compile(r"(?:([0-9]{1,4})-)?([0-9]{1,7})(?::([0-9]{1,2}))?(?::([0-9]{1,2}))?")
@@ -59,3 +59,8 @@ def cell_name(point: Mapping[str, object], separator: str = " / ") -> str:
             text if is_name else f"{axis}={text if len(text) <= 60 else text[:29] + '...' + text[-28:]}"
         )
     return separator.join(words)
+
+
+def some(names: Sequence[str], most: int = 5) -> str:
+    """The first few names, and how many more there are."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")

@@ -28,7 +28,7 @@ TASK = """
     import fcntl
     def work(run):
         # The kernel drops the lock when its holder dies, so a failure to get it means two live attempts.
-        lock = os.open(f"locks/{run.seed}", os.O_CREAT | os.O_WRONLY)
+        lock = os.open(Path(os.environ["EXECUTIONS"]).parent / f"locks/{run.seed}", os.O_CREAT | os.O_WRONLY)
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:

@@ -41,7 +41,7 @@ def gated(run):
     "Runs until the test makes the file `go`, and stops when asked."
     note(run)
     run.log(epoch=3, val_loss=0.25)
-    while not Path("go").exists():
+    while not Path(os.environ["EXECUTIONS"]).with_name("go").exists():
         if run.stopping:
             (run.dir / "checkpoint").write_text(str(time.time()))
             return {"loss": -1}

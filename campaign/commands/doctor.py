@@ -108,7 +108,7 @@ def _cluster(pool: Pool) -> Findings:
 def _job(pool: Pool) -> Findings:
     folder = Folder(home() / ".doctor" / time.strftime("doctor-%Y%m%d-%H%M%S"))
     folder.make()
-    code = snapshot.of_packages(["campaign"])
+    code = snapshot.Snapshot.of(None, ["campaign"])
     code.save(folder)
     pool = dataclasses.replace(pool, runtime=code.version, options=pool.options | {"time": "10"})
     pool.options = limits.fit_time(pool.options, limits.of(pool))[0]

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import contextlib
+import shlex
 import shutil
 import sys
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ import click
 from campaign import units
 from campaign.commands import options
 from campaign.commands.lookup import find_run
-from campaign.state import selection
+from campaign.state import selection, verdict
 from campaign.state.folder import Folder
 from campaign.state.records import UNFINISHED, RunRecord
 
@@ -29,6 +30,8 @@ class Printer:
             if self.offset is None:
                 job = f", job {attempt.job}" if attempt.job else ""
                 click.echo(f"--- attempt {attempt.number} on {attempt.node}{job}", err=True)
+                if argv := verdict.read_record(self.folder, attempt).argv:
+                    click.echo(f"--- $ {selection.printable(shlex.join(argv))}", err=True)
                 self.offset = 0
             path = self.folder.log(attempt.run, attempt.number)
             with contextlib.suppress(FileNotFoundError), path.open("rb") as log:
@@ -62,6 +65,7 @@ def command(run: tuple[str, ...], follow: bool, name: str | None) -> None:
     click.echo(
         f"{record.id}  {selection.describe(record, store.campaign.groups.get(record.group))}", err=True
     )
+    click.echo(f"Its folder: {store.folder.run_dir(record.id)}", err=True)
     if not record.attempts:
         click.echo(
             f"It has not started: {selection.printable(record.stopped) or 'it is waiting for a worker'}.",

@@ -3,7 +3,9 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import math
+import os
 import re
+import shlex
 import sys
 
 import click
@@ -15,6 +17,7 @@ from campaign.scheduling import ordering, planning
 from campaign.slurm import client
 from campaign.state import selection
 from campaign.state.folder import Folder
+from campaign.state.moving import Move
 from campaign.state.orders import Order
 from campaign.state.records import Attempt, Group, State
 from campaign.state.store import Writer
@@ -68,6 +71,13 @@ def command(run: tuple[str, ...], name: str | None, local: bool) -> None:
     first = record.attempts[-1]
     recipe = original.campaign.recipes[first.recipe]
     pool = original.campaign.pools[recipe.pool]
+    move = Move.of(original.folder, recipe.cwd, recipe.home)
+    recipe = dataclasses.replace(recipe, cwd=move.apply(recipe.cwd), root=move.apply(recipe.root))
+    moved = {key: move.apply(record.params[key]) for key in recipe.inputs if key in record.params}
+    record = dataclasses.replace(record, params=record.params | moved)
+    python = pool.python if os.path.exists(pool.python) else sys.executable
+    setup = pool.setup and [f"cd {shlex.quote(recipe.cwd)}", *pool.setup[1:]]
+    pool = dataclasses.replace(pool, python=python, setup=setup)
     if local:
         pool = dataclasses.replace(pool, site=None, options={}, setup=[], settings={})
     elif pool.site:

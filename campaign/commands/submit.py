@@ -12,6 +12,9 @@ from campaign.commands import options
 @click.argument("manifest")
 @click.option("--dry-run", is_flag=True, help="Show the runs, arrays and sbatch script, and write nothing.")
 @click.option("--json", "as_json", is_flag=True, help="With --dry-run, list every run as JSON.")
+@click.option("--keep", is_flag=True, help="Let earlier results stand, although the code has changed.")
+@click.option("--redo", is_flag=True, help="Run again from scratch the runs whose code has changed.")
+@click.option("--replace", is_flag=True, help="Withdraw queued runs that this manifest no longer names.")
 @options.local
 @options.wait
 @options.site

@@ -11,9 +11,17 @@ from typing import Any
 from campaign.errors import suggest
 from campaign.manifest import marks
 from campaign.manifest.document import Document, Key
-from campaign.manifest.schema import GroupSpec, Manifest
+from campaign.manifest.schema import GroupSpec, Manifest, Override
 
-SHELLS = {"sh", "bash", "dash", "zsh", "ksh"}
+# Programs that take their source as a word, each with the option that says so.
+INTERPRETERS = {
+    r"(a|ba|c|da|fi|k|tc|z)?sh|python[0-9.]*|su|flock|script": "c",
+    r"Rscript|julia|node|perl|ruby": "e",
+}
+HIGHER_IS_BETTER = re.compile(
+    r"(^|[^a-z])(acc|accuracy|ap|auc|auprc|auroc|bleu|corr|correlation|dice|f1|iou|map|mcc|miou|mrr|ndcg|precision|psnr|"
+    r"r2|recall|return|reward|rouge[12l]?|score|skill|ssim|success|top[15]|win)([^a-z]|$)"
+)
 
 
 def listed(value: Any, axis: list[Any]) -> list[Any]:
@@ -60,12 +68,38 @@ def check_group(document: Document, manifest: Manifest, name: str) -> None:
     known = {key for values in sections.values() for key in values}
     for number, key_name in enumerate(spec.inputs):
         require(("inputs", number), key_name, sorted(known), "a parameter of this group")
+    for key_name in spec.defaults if spec.command else []:
+        require(("defaults", key_name), key_name, sorted(known), "a parameter of this group")
+    if spec.was != name and spec.was in manifest.groups:
+        raise document.error(
+            ("groups", name, "was"), f"{spec.was} is still a group, and keeps its own results."
+        )
     if spec.compare:
         require(("compare",), spec.compare, spec.grid, "a grid axis")
     if spec.factorial:
         _check_factorial(document, name, spec)
-    if spec.command and spec.resources.per_process > 1:
+    if spec.command and any(
+        each.per_process > 1 for each in (spec.resources, *(o.resources for o in spec.overrides))
+    ):
         raise document.error(("groups", name, "resources"), "commands cannot share a process; use per_gpu.")
+
+
+def matching(spec: GroupSpec, params: dict[str, Any]) -> list[Override]:
+    """The overrides that apply to a cell."""
+    return [
+        override
+        for override in spec.overrides
+        if all(accepts(want, params.get(key), spec.grid.get(key, [])) for key, want in override.when.items())
+    ]
+
+
+def require_goal(document: Document, name: str, key: str, metric: str | None) -> None:
+    """Lower is better unless the manifest says otherwise. Where that looks like an oversight, ask."""
+    lowered = (metric or "").lower()
+    if HIGHER_IS_BETTER.search(lowered) and not re.search(r"loss|err", lowered):
+        goal = "goal" if key == "metric" else "select_goal"
+        message = f"is a higher {metric} better? Add `{goal}: max`, or else `{goal}: min`."
+        raise document.error(("groups", name, key), message)
 
 
 def _check_factorial(document: Document, name: str, spec: GroupSpec) -> None:
@@ -98,25 +132,43 @@ def check_program(document: Document, name: str, command: list[str], cwd: Path) 
             )
 
 
-def check_marks(document: Document, name: str, command: list[str], params: dict[str, Any]) -> None:
-    """Every `{mark}` must have a value, and no value may be read as shell code."""
+def _is_source(command: list[str], number: int) -> bool:
+    """Whether an interpreter, wherever it stands in the command, will read this word as code."""
+    for start, word in enumerate(command[:number]):
+        letter = next(
+            (each for name, each in INTERPRETERS.items() if re.fullmatch(name, Path(word).name)), ""
+        )
+        expected, takes_value = False, word.endswith(("su", "flock"))
+        for place in range(start + 1, number + 1) if letter else []:
+            option = command[place]
+            if option.startswith(("-", "+")):
+                expected |= bool(re.fullmatch(rf"-[A-Za-z]*{letter}[a-z]*|--command|--eval", option))
+                takes_value = bool(re.fullmatch(r"[-+][a-z]*[oOWX]", option))
+                if option == "-m":
+                    break
+            elif takes_value:
+                takes_value = False
+            elif expected and place == number:
+                return True
+            else:  # the script, or its file: what follows are its arguments
+                break
+    return False
+
+
+def check_marks(document: Document, name: str, command: list[str], values: dict[str, Any]) -> None:
+    """Every `{mark}` must have a value, and no value may be read as code."""
     for number, word in enumerate(command):
         key = ("groups", name, "command", number)
-        is_script = (
-            number > 1 and Path(command[0]).name in SHELLS and re.fullmatch(r"-\w*c", command[number - 1])
-        )
         for mark in marks.names(word) if "{" in word else []:
-            if mark in marks.BUILT_IN:
-                continue
-            if mark not in params:
-                hint = suggest(mark, [*params, *marks.BUILT_IN])
+            if mark not in values:
+                hint = suggest(mark, values)
                 raise document.error(
                     key, f"{{{mark}}} is not a parameter. {hint} For braces, write {{{{ }}}}."
                 )
-            value = marks.text(params[mark])
-            if is_script and shlex.quote(value) != value:
+            value = marks.text(values[mark])
+            if shlex.quote(value) != value and _is_source(command, number):
                 raise document.error(
                     key,
-                    f"the shell would read {value!r} as code. Pass it as an argument: "
+                    f"{value!r} would be read as code. Pass it as an argument: "
                     f"""[sh, -c, 'echo "$1"', sh, "{{{mark}}}"]""",
                 )

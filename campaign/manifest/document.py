@@ -27,8 +27,21 @@ WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 INTEGER = re.compile(r"[-+]?([0-9]{1,30}|[1-9][0-9]{0,2}(_[0-9]{3}){1,9})")
 FLOAT = re.compile(r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))([eE][-+]?[0-9]+)?")
 AMBIGUOUS = re.compile(r"0[0-9]{1,29}|[1-9][0-9]?\.[1-9]0")  # a code such as 010, a version such as 3.10
-TEXT_KEYS = {"name", "note", "site", "command", "time", "timeout", "memory", "metric", "compare", "select"}
-VALUE_KEYS = {"params", "grid", "overrides", "factorial"}
+TEXT_KEYS = {
+    "name",
+    "note",
+    "site",
+    "command",
+    "time",
+    "timeout",
+    "memory",
+    "metric",
+    "compare",
+    "select",
+    "was",
+    "project",
+}
+VALUE_KEYS = {"params", "grid", "overrides", "factorial", "defaults"}
 
 
 def dotted(key: Key) -> str:
@@ -173,7 +186,7 @@ class Document:
         if "\0" in text:
             raise self.error(key, "text cannot hold a NUL character.")
         field = key[2:] if key[0] == "groups" else key
-        is_value = not VALUE_KEYS.isdisjoint(field)
+        is_value = not VALUE_KEYS.isdisjoint(field) and not (field[0] == "overrides" and "resources" in field)
         absent = text in ("", "null", "~") and isinstance(key[-1], str)
         if node.style or (not absent and not is_value and not TEXT_KEYS.isdisjoint(field)):
             return text

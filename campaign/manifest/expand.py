@@ -9,17 +9,18 @@ import math
 import os
 import random
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
 from campaign.files import fingerprint
-from campaign.manifest import checks
+from campaign.manifest import checks, marks
 from campaign.manifest.document import Document, Key
 from campaign.manifest.schema import MOST_RUNS, GroupSpec, Manifest, explain
 from campaign.manifest.tasks import Found
+from campaign.state.folder import Folder, home
 from campaign.state.orders import Plan
 from campaign.state.records import Group, RunRecord
 from campaign.task import existing
@@ -29,11 +30,23 @@ MOST_PLAN_BYTES = 200 << 20
 
 
 @dataclass
+class Cell:
+    """One point of a group's grid."""
+
+    given: dict[str, Any]  # as the manifest has them
+    params: dict[str, Any]  # with the task's defaults, as JSON
+    identity: dict[str, Any]  # those that tell it from other cells, with paths as Path
+    text: str  # the same as text, with a fingerprint in place of each path
+    runs: list[RunRecord] = field(default_factory=list)
+
+
+@dataclass
 class Expansion(Plan):
     """A manifest's plan, and what was learnt in making it."""
 
-    inputs: dict[str, set[str]]  # by group, the parameters that name data
-    notes: list[str]
+    cells: dict[str, Cells] = field(default_factory=dict)  # by group
+    notes: list[str] = field(default_factory=list)
+    aliases: dict[str, str] = field(default_factory=dict)  # see Facts
 
 
 def distinct(values: list[Any]) -> list[Any]:
@@ -70,15 +83,34 @@ def _check_size(document: Document, manifest: Manifest) -> None:
             raise document.error(("groups", name, "grid"), message)
 
 
-class _Cells:
-    """Resolves the points of one group into parameters."""
+def run_id(prefix: str, seed: int, identity: str) -> str:
+    # Stored campaigns depend on this text: a change to it would make every finished run look new.
+    return hashlib.sha256(f"{prefix}{seed}{identity}".encode()).hexdigest()[:12]
+
+
+class Cells:
+    """The cells of one group, and how a point of its grid becomes one."""
 
     def __init__(self, document: Document, manifest: Manifest, name: str, task: Found) -> None:
         self.document, self.name, self.task = document, name, task
         self.spec = manifest.groups[name]
+        self.program = self.spec.task or self.spec.command
         self.base = manifest.params | self.spec.params
-        self.inputs: set[str] = set()
-        self.fingerprint = functools.cache(fingerprint)
+        # What runs had in place of a parameter, before it existed.
+        self.defaults = (task.declared.params.defaults_before if task.declared else {}) | self.spec.defaults
+        self.cells: list[Cell] = []
+        self.inputs: set[str] = set()  # the parameters that name data
+        self.paths: set[Path] = set()  # that data
+        self.imports: set[str] = set()  # the user's code that parameters name
+        self._run_dir = Folder(home() / manifest.name).run_dir("0")
+        self._fingerprint = functools.cache(fingerprint)
+
+    @staticmethod
+    def prefix(group: str, program: object) -> str:
+        return json.dumps([group, program])
+
+    def text(self, identity: dict[str, Any]) -> str:
+        return json.dumps(identity, sort_keys=True, default=lambda value: _plain(value, self._fingerprint))
 
     def locate(self, given: dict[str, Any], path: Key) -> Key:
         """Where in the manifest a parameter's value came from."""
@@ -97,39 +129,91 @@ class _Cells:
             else (*group, "params", *path)
         )
 
-    def resolve(self, point: dict[str, Any]) -> tuple[dict[str, Any], str]:
-        """A cell's parameters, and the text that identifies them."""
-        given = start = self.base | point
-        for override in self.spec.overrides:
-            if all(
-                checks.accepts(want, start[key], self.spec.grid.get(key, []))
-                for key, want in override.when.items()
-            ):
-                given = given | override.set
-        params = dict(given)
+    def given(self, point: dict[str, Any]) -> dict[str, Any]:
+        given = self.base | point
+        for override in checks.matching(self.spec, given):
+            given = given | override.set
+        return given
+
+    def resolve(self, given: dict[str, Any]) -> Cell:
+        params = identity = dict(given)
         if self.task.declared:
             model = self.task.declared.params
             try:
-                params = model.model_validate(given).model_dump()
+                valid = model.model_validate(given)
             except ValidationError as error:
                 raise explain(error, model, self.document, functools.partial(self.locate, given)) from None
+            params, identity = valid.model_dump(), valid.identity()
+            self.imports.update(valid.imports())
         for key in params.keys() & self.spec.inputs:
             try:
-                params[key] = existing(Path(str(params[key])))
+                params[key] = identity[key] = existing(Path(str(params[key])))
             except ValueError as error:
                 raise self.document.error(self.locate(given, (key,)), str(error)) from None
         data = {key for key, value in params.items() if _names_data(value)}
         self.inputs |= data
-        identity = json.dumps(params, sort_keys=True, default=lambda value: _plain(value, self.fingerprint))
-        if len(identity) > MOST_PARAM_BYTES:
+        self.paths.update(params[key] for key in data if isinstance(params[key], Path))
+        text = self.text(identity)
+        if len(text) > MOST_PARAM_BYTES:
             raise self.document.error(
                 ("groups", self.name), f"a run's parameters are over {MOST_PARAM_BYTES:,} bytes."
             )
         if self.task.declared or data:
             params = json.loads(json.dumps(params, default=lambda value: _plain(value, os.fspath)))
-        if self.spec.command:
-            checks.check_marks(self.document, self.name, self.spec.command, params)
-        return params, identity
+        return Cell(given, params, identity, text)
+
+    def expand(self, notes: list[str], room: int) -> Group:
+        """Find the cells. `room` is the most bytes that their runs' parameters may take."""
+        found: dict[str, Cell] = {}
+        resolved: dict[tuple[str, str], Any] = {}
+        for point in points(self.spec):
+            cell = self.resolve(self.given(point))
+            if self.spec.command:
+                values = marks.values(cell.params, 0, self._run_dir, 0)
+                checks.check_marks(self.document, self.name, self.spec.command, values)
+            if found.setdefault(cell.text, cell) is not cell and len(notes) < 5:
+                notes.append(
+                    f"In {self.name}, {json.dumps(point)} is merged with a cell of the same values and data."
+                )
+            resolved |= {(axis, repr(value)): cell.params.get(axis, value) for axis, value in point.items()}
+            if (room := room - len(cell.text) * len(self.spec.seeds)) < 0:
+                message = f"the runs' parameters are over {MOST_PLAN_BYTES >> 20} MB in all."
+                raise self.document.error(("groups", self.name), message)
+        self.cells, prefix = list(found.values()), self.prefix(self.name, self.program)
+        for cell in self.cells:
+            cell.runs = [
+                RunRecord(run_id(prefix, seed, cell.text), self.name, seed, cell.params)
+                for seed in self.spec.seeds
+            ]
+        return self._describe(
+            {
+                axis: distinct([resolved.get((axis, repr(value)), value) for value in values])
+                for axis, values in self.spec.grid.items()
+            }
+        )
+
+    def _describe(self, grid: dict[str, list[Any]]) -> Group:
+        spec, declared = self.spec, self.task.declared
+        metric = spec.metric or (declared.metric if declared else None)
+        goal = spec.goal or (declared.goal if declared and metric == declared.metric else None)
+        select_goal = spec.select_goal or (goal if spec.select == metric else None)
+        for key, name, stated in (("metric", metric, goal), ("select", spec.select, select_goal)):
+            if not stated:
+                checks.require_goal(self.document, self.name, key, name)
+        shown = spec.model_dump(include={"command", "compare", "factorial", "sample", "select", "note"})
+        group = Group(self.name, spec.task or "", grid, metric, goal or "min", **shown)
+        group.select_goal = select_goal or "min"
+        if spec.command:
+            # An axis may also act through the values that an override sets.
+            used = {
+                axis
+                for override in spec.overrides
+                if len(marks.unseen(spec.command, list(override.set))) < len(override.set)
+                for axis in override.when
+            }
+            varied = [axis for axis, values in (grid | {"seed": spec.seeds}).items() if len(values) > 1]
+            group.unseen = [axis for axis in marks.unseen(spec.command, varied) if axis not in used]
+        return group
 
 
 def _names_data(value: object) -> bool:
@@ -144,48 +228,15 @@ def _plain(value: object, path: Any) -> object:
 
 def expand(document: Document, manifest: Manifest, tasks: dict[str, Found]) -> Expansion:
     _check_size(document, manifest)
-    plan = Expansion({}, [], {}, [])
+    plan, room = Expansion({}, []), MOST_PLAN_BYTES
     rounds: dict[int, list[RunRecord]] = {}
-    size = 0
-    for name, spec in manifest.groups.items():
-        resolver = _Cells(document, manifest, name, tasks[name])
-        cells: dict[str, dict[str, Any]] = {}
-        resolved: dict[tuple[str, str], Any] = {}
-        for point in points(spec):
-            params, identity = resolver.resolve(point)
-            if cells.setdefault(identity, params) is not params and len(plan.notes) < 5:
-                plan.notes.append(
-                    f"In {name}, {json.dumps(point)} is merged with a cell of the same values and data."
-                )
-            resolved |= {(axis, repr(value)): params.get(axis, value) for axis, value in point.items()}
-            size += len(identity) * len(spec.seeds)
-            if size > MOST_PLAN_BYTES:
-                raise document.error(
-                    ("groups", name), f"the runs' parameters are over {MOST_PLAN_BYTES >> 20} MB in all."
-                )
-        # Stored campaigns depend on this text: a change to it would make every finished run look new.
-        prefix = json.dumps([name, spec.task or spec.command])
-        for turn, seed in enumerate(spec.seeds):
-            rounds.setdefault(turn, []).extend(
-                RunRecord(
-                    hashlib.sha256(f"{prefix}{seed}{identity}".encode()).hexdigest()[:12], name, seed, params
-                )
-                for identity, params in cells.items()
-            )
-        grid = {
-            axis: distinct([resolved.get((axis, repr(value)), value) for value in values])
-            for axis, values in spec.grid.items()
-        }
-        plan.groups[name] = _describe(name, spec, tasks[name], grid)
-        plan.inputs[name] = resolver.inputs
+    for name in manifest.groups:
+        cells = plan.cells[name] = Cells(document, manifest, name, tasks[name])
+        plan.groups[name] = cells.expand(plan.notes, room)
+        for cell in cells.cells:
+            room -= len(cell.text) * len(cell.runs)
+            for turn, run in enumerate(cell.runs):
+                rounds.setdefault(turn, []).append(run)
     # Seed by seed, so that every cell has some seeds if the campaign stops early.
     plan.runs = [run for turn in sorted(rounds) for run in rounds[turn]]
     return plan
-
-
-def _describe(name: str, spec: GroupSpec, task: Found, grid: dict[str, list[Any]]) -> Group:
-    declared = task.declared
-    metric = spec.metric or (declared.metric if declared else None)
-    goal = spec.goal or (declared.goal if declared and metric == declared.metric else "min")
-    shown = spec.model_dump(include={"compare", "factorial", "sample", "select", "select_goal", "note"})
-    return Group(name, spec.task or "", grid, metric, goal, **shown)

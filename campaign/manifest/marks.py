@@ -7,7 +7,6 @@ import re
 from collections.abc import Mapping
 
 MARK = r"(?<!\$)\{([A-Za-z_][\w.-]*)\}"
-BUILT_IN = ("seed", "run_dir")
 
 
 def _pattern(word: str) -> re.Pattern[str]:
@@ -25,3 +24,14 @@ def text(value: object) -> str:
 
 def fill(word: str, values: Mapping[str, object]) -> str:
     return _pattern(word).sub(lambda match: text(values[match[1]]) if match[1] else match[0][0], word)
+
+
+def values(params: Mapping[str, object], seed: int, run_dir: object, port: int) -> dict[str, object]:
+    """What each mark stands for in one run."""
+    return {"port": port, **params, "seed": seed, "run_dir": str(run_dir)}
+
+
+def unseen(command: list[str], axes: list[str]) -> list[str]:
+    """The axes that a command has no mark for. It may still read them from its environment."""
+    used = {name for word in command for name in names(word)}
+    return [axis for axis in axes if axis not in used]

@@ -2,19 +2,28 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
+import os
+import re
 import shlex
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 from campaign import files, units
 from campaign.errors import InputError, suggest
-from campaign.manifest import checks, expand, schema, snapshot, tasks
+from campaign.manifest import checks, expand, schema, tasks
 from campaign.manifest.document import MOST_BYTES, Document, Key, dotted
+from campaign.manifest.project import Project
+from campaign.manifest.snapshot import Snapshot
 from campaign.slurm import limits, site
+from campaign.state.campaign import Campaign
 from campaign.state.folder import Folder, home
-from campaign.state.records import Pool, Recipe, Request, plain
+from campaign.state.orders import Order
+from campaign.state.records import Pool, Recipe, Request, RunRecord, plain
+from campaign.state.versions import Location
+
+DOCUMENT = re.compile(r"\.(md|rst)$|(^|/)(README|LICENSE)[^/]*$")
 
 
 def path_of(request: Request) -> Path:
@@ -38,7 +47,7 @@ class Prepared:
     """A request with its manifest, site and tasks read and checked. Making one writes nothing."""
 
     def __init__(self, request: Request) -> None:
-        self.request, self.cwd = request, Path(request.cwd)
+        self.request, self.cwd = request, Path(request.cwd).resolve()
         self.notes: list[str] = []
         self.document = _read(request)
         assigned = [self.document.set(assignment) for assignment in request.sets]
@@ -49,7 +58,12 @@ class Prepared:
         for key in assigned:
             self._check_effect(key)
         self.tasks = {name: self._task(name) for name in self.manifest.groups}
-        self._snapshots: dict[tuple[str, ...], snapshot.Snapshot] = {}
+        self.folder = Folder(home() / self.manifest.name)
+        self.tables: limits.Tables | None = None  # Slurm's limits, once they are known
+        self.pools: dict[str, Pool] = {}
+        self._recipes: dict[tuple[str, str], Recipe] = {}
+        self._code: dict[str, Snapshot] = {}  # by group
+        self._groups: dict[str, tuple[expand.Cells, str | None]] = {}
 
     def _site(self) -> site.Site:
         if self.request.site:
@@ -84,11 +98,14 @@ class Prepared:
         if spec.command:
             checks.check_program(self.document, name, spec.command, self.cwd)
             return tasks.Found()
+        return self._find(name, spec.task or "")
+
+    def _find(self, group: str, name: str) -> tasks.Found:
         elsewhere = bool(self.site and self.site.settings.keys() & {"launcher", "python"})
         try:
-            return tasks.find(spec.task or "", self.cwd, elsewhere)
+            return tasks.find(name, self.cwd, elsewhere)
         except InputError as error:
-            raise self.document.error(("groups", name, "task"), str(error)) from None
+            raise self.document.error(("groups", group, "task"), str(error)) from None
 
     @functools.cached_property
     def plan(self) -> expand.Expansion:
@@ -96,62 +113,108 @@ class Prepared:
         self.notes += plan.notes
         return plan
 
-    def _freeze(self, packages: list[str]) -> str:
-        key = tuple(packages)
-        if key not in self._snapshots:
-            self._snapshots[key] = (
-                snapshot.of_packages(packages) if packages else snapshot.of_folder(self.cwd, home())
+    def freeze(self, groups: Iterable[tuple[expand.Cells, str | None]]) -> None:
+        """Read the code of some groups, each given with its headline metric, into memory."""
+        self._groups = {cells.name: (cells, metric) for cells, metric in groups}
+        self.runtime = Snapshot.of(None, ["campaign"])
+        snapshots: dict[object, Snapshot] = {}
+        for name, (cells, _) in self._groups.items():
+            found = [cells.task, *(self._find(name, each) for each in sorted(cells.imports))]
+            packages = sorted({package for each in found for package in each.packages})
+            project = None if all(each.registered for each in found) else self.project
+            key = project is None, *packages
+            if key not in snapshots:
+                snapshots[key] = Snapshot.of(project, packages)
+            self._code[name] = snapshots[key]
+        if self.uses_project and (names := self.project.unfrozen):
+            self.notes.append(
+                f"{units.some(names)} will be read live, not frozen, as its folder is data. "
+                "To freeze code, keep it outside data folders."
             )
-        return self._snapshots[key].version
 
-    def freeze(self) -> None:
-        """Read all source now, while there is nothing else to do."""
-        for packages in (["campaign"], *(task.packages for task in self.tasks.values())):
-            self._freeze(packages)
+    @functools.cached_property
+    def project(self) -> Project:
+        inputs = [path for cells, _ in self._groups.values() for path in cells.paths]
+        return Project(self.cwd, self.manifest.project, self.folder.path.parent, inputs)
 
-    def save_code(self, folder: Folder) -> None:
-        for each in self._snapshots.values():
-            each.save(folder)
+    @property
+    def uses_project(self) -> bool:
+        return any(snapshot.of_project for snapshot in self._code.values())
 
-    def pool(self, group: str, tables: limits.Tables | None) -> Pool:
-        want = self.manifest.groups[group].resources
+    def save_code(self) -> None:
+        for each in (self.runtime, *self._code.values()):
+            each.save(self.folder)
+        if self.uses_project:
+            self.project.layout.save(self.folder)
+
+    def complete(self, order: Order, campaign: Campaign) -> Order:
+        """Add the pools and versions of the code that an order refers to."""
+        order.pools = [self.pools[key] for key in dict.fromkeys(recipe.pool for recipe in order.recipes)]
+        new = {*(recipe.code for recipe in order.recipes), *order.keep.values()} - campaign.sources.keys()
+        inert = []
+        if self.uses_project:
+            project = self.project
+            own = [path_of(self.request), self.cwd / (self.request.site or self.manifest.site or "")]
+            inert = [os.path.relpath(path.resolve(), project.root) for path in own]
+            inert += filter(DOCUMENT.search, project.layout.code)
+        snapshots = {each.version: each for each in self._code.values() if each.version in new}
+        order.sources = [each.source(inert) for each in snapshots.values()]
+        return order
+
+    def location(self, group: str, old: Recipe) -> Location:
+        """Where the files that an earlier recipe of a group froze are now."""
+        return Location(self.cwd / os.path.relpath(old.root or old.cwd, old.cwd), self._code[group].packages)
+
+    def pool(self, want: schema.Resources) -> Pool:
+        forced = not want.model_fields_set.isdisjoint({"per_gpu", "per_process"})
         pool = Pool(
-            "",
-            None,
-            {},
-            [],
-            {},
-            want.per_gpu,
-            want.per_process,
-            sys.executable,
-            self._freeze(["campaign"]),
-            want.gpus,
+            "", None, {}, [], {}, want.per_gpu, want.per_process, sys.executable, self.runtime.version
         )
+        pool.gpus, pool.forced = want.gpus, forced
         if self.site:
             pool.site, pool.settings = self.site.name, self.site.settings
             # Set-up lines may name files by relative paths, and jobs are sent from many places.
             pool.setup = self.site.setup and [f"cd {shlex.quote(str(self.cwd))}", *self.site.setup]
             pool.options = site.request(self.site.options, want.gpus, want.cpus, want.memory, want.time)
-            if tables:
-                pool.options, note = limits.fit_time(
-                    pool.options, limits.derive(tables, pool.options, pool.settings)
-                )
+            if self.tables:
+                pool.options, note = limits.fit_time(pool.options, limits.of(pool, self.tables))
                 self.notes += [note] if note and note not in self.notes else []
-        return dataclasses.replace(pool, key=files.digest(plain(pool), 6))
+        pool.key = files.digest(plain(pool), 6)
+        return self.pools.setdefault(pool.key, pool)
 
-    def recipe(self, group: str, pool: Pool, inputs: list[str], metric: str | None) -> Recipe:
-        spec, task = self.manifest.groups[group], self.tasks[group]
-        return Recipe(
+    def recipe(self, run: RunRecord) -> Recipe:
+        """How a run would execute if it were started now."""
+        spec = self.manifest.groups[run.group]
+        special = [
+            each.resources for each in checks.matching(spec, run.params) if each.resources.model_fields_set
+        ]
+        key = run.group, repr(special)
+        if key not in self._recipes:
+            self._recipes[key] = self._recipe(run.group, self.pool(schema.layered(spec.resources, *special)))
+        return self._recipes[key]
+
+    def _recipe(self, group: str, pool: Pool) -> Recipe:
+        (cells, metric), snapshot = self._groups[group], self._code[group]
+        spec, task = cells.spec, cells.task
+        recipe = Recipe(
             key=group,
             function=task.function,
             command=spec.command,
             cwd=str(self.cwd),
-            code=self._freeze(task.packages),
+            code=snapshot.version,
             pool=pool.key,
             retries=spec.retries,
             interruptions=spec.interruptions,
             timeout=units.seconds(spec.timeout or ""),
             stop_signal=spec.stop_signal,
-            inputs=inputs,
+            inputs=sorted(cells.inputs),
             metric=metric,
+            home=str(self.folder.path.resolve()),
+            trial=task.declared.trial if task.declared else None,
+            resumes=spec.resumes,
         )
+        if snapshot.of_project:
+            project = self.project
+            recipe.root, recipe.place, recipe.commit = str(project.root), project.place, project.git.commit
+            recipe.layout = project.layout.key
+        return recipe

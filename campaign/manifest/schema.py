@@ -13,6 +13,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    StrictBool,
     StrictInt,
     ValidationError,
     model_validator,
@@ -106,7 +107,31 @@ class Override(Section):
     """Other settings for the cells that match `when`."""
 
     when: dict[str, Any]
-    set: dict[str, Any]
+    set: dict[str, Any] = {}
+    resources: Resources = Field(default_factory=Resources)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _resources_are_no_parameter(cls, data: object) -> object:
+        if isinstance(data, dict) and isinstance(data.get("set"), dict) and "resources" in data["set"]:
+            rest = dict(data["set"])
+            return {**data, "resources": rest.pop("resources"), "set": rest}
+        return data
+
+
+class ProjectSpec(Section):
+    """Corrections to the rule for what is code. Paths and patterns start where the user submits."""
+
+    root: str | None = None
+    code: list[str] = []
+    data: list[str] = []
+    outputs: list[str] = []
+
+
+def layered(base: Resources, *over: Resources) -> Resources:
+    for each in over:
+        base = base.model_copy(update=each.model_dump(exclude_unset=True))
+    return base
 
 
 class Common(Section):
@@ -137,7 +162,10 @@ class GroupSpec(Common):
     sample: Positive | None = None
     sample_seed: StrictInt = 0
     select: str | None = None
-    select_goal: Goal = "min"
+    select_goal: Goal | None = None
+    defaults: dict[str, Any] = {}
+    was: Name | None = None
+    resumes: StrictBool = False
 
 
 class Manifest(Common):
@@ -145,6 +173,7 @@ class Manifest(Common):
 
     name: Name
     site: str | None = None
+    project: ProjectSpec = Field(default_factory=ProjectSpec)
     groups: Annotated[dict[Name, GroupSpec], Field(min_length=1)]
 
 
@@ -205,5 +234,5 @@ def validate(document: Document) -> Manifest:
     for group in manifest.groups.values():
         for key in {"seeds", "retries", "interruptions", "timeout"} - group.model_fields_set:
             setattr(group, key, getattr(manifest, key))
-        group.resources = manifest.resources.model_copy(update=group.resources.model_dump(exclude_unset=True))
+        group.resources = layered(manifest.resources, group.resources)
     return manifest

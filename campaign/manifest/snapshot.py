@@ -1,129 +1,88 @@
-"""Frozen copies of source code, so that what was submitted is what runs.
-
-A snapshot holds copies of the source files, and links to everything beside them, so that code can still find
-its data through `__file__`. It is named by the hash of the copies.
-"""
+"""Frozen copies of code, so that what was submitted is what runs. Each is named by the hash of its files."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import hashlib
-import importlib.util
 import os
-import re
 import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from campaign.errors import InputError
+from campaign.manifest.project import SMALL_BYTES, Project
+from campaign.state import versions
 from campaign.state.folder import Folder
+from campaign.state.records import Source
 
 MOST_BYTES = 50 << 20
 MOST_FILES = 5_000
-DATA_ENTRIES = 2_000  # a folder with this many entries and no source among them is taken for data
-
-SOURCE = re.compile(r".*\.(py|sh|bash|R|r|jl|lua|gin|ya?ml|toml|cfg|ini)|.*(conf|param|setting).*\.json")
-NOT_SOURCE = {"node_modules", "site-packages", "wandb", "lightning_logs", "mlruns", "outputs", "multirun"}
-NOT_SOURCE_MARKS = {"pyvenv.cfg", "conda-meta", ".campaignignore"}
-CAMPAIGN_MARKS = {"orders", "journals", "attempts"}
-MANIFEST = re.compile(rb"(^|[{,] *)(\xef\xbb\xbf)?[\"']?groups[\"']? *:", re.MULTILINE)
 
 
 @dataclass
 class Snapshot:
-    files: dict[str, tuple[bytes, int]] = field(default_factory=dict)  # content and mode by relative path
-    links: dict[str, str] = field(default_factory=dict)
-    size: int = 0
+    """A project's code, installed packages, or both, read into memory."""
+
+    files: dict[str, tuple[bytes, int]] = field(default_factory=dict)  # content and mode by name
+    links: dict[str, Path] = field(default_factory=dict)  # a package's large files
+    packages: list[str] = field(default_factory=list)
+    of_project: bool = False
+
+    @classmethod
+    def of(cls, project: Project | None, packages: list[str]) -> Snapshot:
+        snapshot = cls(packages=packages, of_project=project is not None)
+        paths = {name: project.root / name for name in project.layout.code} if project else {}
+        for package in packages:
+            for name, path in _package_files(package).items():
+                large = path.suffix != ".py" and path.stat().st_size > SMALL_BYTES
+                (snapshot.links if large else paths)[name] = path
+        statuses = {name: path.stat() for name, path in paths.items()}
+        if len(paths) > MOST_FILES or sum(status.st_size for status in statuses.values()) > MOST_BYTES:
+            why = f"its code is over the limit of {MOST_BYTES >> 20} MB or {MOST_FILES:,} files"
+            raise project.too_large(why) if project else InputError(f"{packages[0]} cannot be frozen: {why}.")
+        snapshot.files = {name: (paths[name].read_bytes(), statuses[name].st_mode) for name in paths}
+        return snapshot
 
     @functools.cached_property
     def version(self) -> str:
-        """Read it only once all files are added."""
         total = hashlib.sha256()
-        for name, (content, _) in sorted(self.files.items()):
-            total.update(b"%s\0%d\0%s" % (os.fsencode(name), len(content), content))
+        for name, (content, mode) in sorted(self.files.items()):
+            runnable = b"x" if mode & 0o100 else b""  # or a script would stay unusable after a chmod
+            total.update(b"%s\0%d%s\0%s" % (os.fsencode(name), len(content), runnable, content))
         return total.hexdigest()[:12]
 
-    def add(self, path: Path, name: str) -> bool:
-        """Copy a file if it is source."""
-        if not SOURCE.fullmatch(path.name) or not path.is_file():
-            return False
-        status = path.stat()
-        self.size += status.st_size
-        if self.size > MOST_BYTES or len(self.files) >= MOST_FILES:
-            raise InputError(
-                f"The source to freeze is over the limit of {MOST_BYTES >> 20} MB or {MOST_FILES:,} files, "
-                f"reached at {path}. Submit from the project's own folder, or put an empty file named "
-                ".campaignignore in each folder that holds no code."
-            )
-        content = path.read_bytes()
-        if (
-            path.suffix in (".yaml", ".yml")
-            and MANIFEST.search(content)
-            and re.search(rb"task|command", content)
-        ):
-            return False  # more seeds in a manifest are no change of code
-        self.files[name] = (content, status.st_mode & 0o777)
-        return True
-
-    def walk(self, folder: Path, prefix: str, skip: Path | None) -> int:
-        """Add a folder's source. Returns how many entries it looked at."""
-        with os.scandir(folder) as listing:
-            entries = sorted(listing, key=lambda entry: entry.name)
-        names = {entry.name for entry in entries}
-        if prefix and (names & NOT_SOURCE_MARKS or names >= CAMPAIGN_MARKS):
-            return 1
-        before, seen, links = len(self.files), len(entries), {}
-        for entry in sorted(entries, key=lambda entry: entry.is_dir()):
-            path, name, count = Path(entry.path), prefix + entry.name, len(self.files)
-            if prefix and count == before and seen > DATA_ENTRIES and entry.is_dir():
-                break
-            if entry.name == "__pycache__" or path == skip:
-                continue
-            with contextlib.suppress(PermissionError):
-                if not entry.is_dir(follow_symlinks=False):
-                    self.add(path, name)
-                elif not entry.name.startswith(".") and entry.name not in NOT_SOURCE:
-                    seen += self.walk(path, f"{name}/", skip)
-            if len(self.files) == count and entry.name != ".git":
-                links[name] = entry.path
-        if len(self.files) > before or not prefix:
-            self.links |= links
-        return seen
+    def source(self, inert: list[str]) -> Source:
+        hashes = {name: versions.content_hash(content) for name, (content, _) in sorted(self.files.items())}
+        return Source(self.version, hashes, self.packages, [name for name in inert if name in hashes])
 
     def save(self, folder: Folder) -> None:
         target = folder.code(self.version)
-        if not target.exists():
-            temporary = target.with_name(f".{os.urandom(6).hex()}")
-            try:
-                temporary.mkdir(parents=True)
-                for name, (content, mode) in self.files.items():
-                    (temporary / name).parent.mkdir(parents=True, exist_ok=True)
-                    (temporary / name).write_bytes(content)
-                    (temporary / name).chmod(mode)
-                temporary.rename(target)
-            except OSError:
-                shutil.rmtree(temporary, ignore_errors=True)
-                if not target.exists():  # else another submit froze the same code first
-                    raise
-        for name, source in self.links.items():
-            with contextlib.suppress(FileExistsError):
-                (target / name).symlink_to(source)
+        if target.exists():
+            return
+        temporary = target.with_name(f".{os.urandom(6).hex()}")
+        try:
+            temporary.mkdir(parents=True)
+            for parent in {(temporary / name).parent for name in (*self.files, *self.links)}:
+                parent.mkdir(parents=True, exist_ok=True)
+            for name, (content, mode) in self.files.items():
+                (temporary / name).write_bytes(content)
+                (temporary / name).chmod(mode & 0o555)
+            for name, path in self.links.items():
+                (temporary / name).symlink_to(path)
+            temporary.rename(target)
+        except OSError:
+            shutil.rmtree(temporary, ignore_errors=True)
+            if not target.exists():  # else another submit froze the same code first
+                raise
 
 
-def of_folder(cwd: Path, home: Path) -> Snapshot:
-    """The user's project, less the folder of campaigns."""
-    snapshot = Snapshot()
-    snapshot.walk(cwd, "", home)
-    return snapshot
-
-
-def of_packages(names: list[str]) -> Snapshot:
-    snapshot = Snapshot()
-    for name in names:
-        spec = importlib.util.find_spec(name)
-        if spec and spec.submodule_search_locations:
-            snapshot.walk(Path(next(iter(spec.submodule_search_locations))), f"{name}/", None)
-        elif spec and spec.origin:
-            snapshot.add(Path(spec.origin), Path(spec.origin).name)
-    return snapshot
+def _package_files(package: str) -> dict[str, Path]:
+    top = versions.installed(package)
+    if top is None or top.is_file():
+        return {top.name: top} if top else {}
+    found: dict[str, Path] = {}
+    for folder, folders, names in os.walk(top):
+        folders[:] = [name for name in folders if name != "__pycache__" and not name.startswith(".")]
+        paths = [Path(folder, name) for name in names if not name.startswith(".")]
+        found |= {f"{package}/{path.relative_to(top)}": path for path in paths if path.is_file()}
+    return found

@@ -28,7 +28,8 @@ class Found:
 
     function: str | None = None  # None for a command
     declared: Task | None = None
-    packages: list[str] = field(default_factory=list)  # none where the code is in the user's folder
+    packages: list[str] = field(default_factory=list)  # the installed ones that hold its code
+    registered: bool = False  # then it needs nothing of the user's project
 
 
 def find(name: str, cwd: Path, elsewhere: bool) -> Found:
@@ -48,7 +49,7 @@ def find(name: str, cwd: Path, elsewhere: bool) -> Found:
         nearby = [path.stem for path in cwd.glob("*.py")]
         raise InputError(f"no module '{module}' in {cwd} or the environment. {suggest(module, nearby)}")
     top = module.partition(".")[0]
-    found = Found(name, packages=[] if (cwd / top).is_dir() or (cwd / f"{top}.py").exists() else [top])
+    found = Found(name, packages=[] if PathFinder.find_spec(top, _path(cwd)) else [top])
     if (
         spec.origin
         and spec.origin.endswith(".py")
@@ -93,16 +94,18 @@ def _registered(name: str, elsewhere: bool) -> Found:
     packages = sorted(set(listed.split()) - NOT_TASK_CODE)
     with _light_imports(name, None):
         task = entry.load()
-    return (
-        Found(task.function, task, packages)
-        if isinstance(task, Task)
-        else Found(f"{entry.module}:{entry.attr}", None, packages)
-    )
+    if isinstance(task, Task):
+        return Found(task.function, task, packages, registered=True)
+    return Found(f"{entry.module}:{entry.attr}", None, packages, registered=True)
+
+
+def _path(cwd: Path) -> list[str]:
+    return [str(cwd), str(cwd / "src")]
 
 
 def _locate(module: str, cwd: Path) -> ModuleSpec | None:
     top, *rest = module.split(".")
-    spec = PathFinder.find_spec(top, [str(cwd)]) or importlib.util.find_spec(top)
+    spec = PathFinder.find_spec(top, _path(cwd)) or importlib.util.find_spec(top)
     for part in rest:
         folders = spec and spec.submodule_search_locations
         if not folders:
@@ -123,7 +126,7 @@ def _is_declaration(path: Path, name: str, elsewhere: bool) -> bool:
     functions, others = [], set()
     for node in ast.walk(tree):
         match node:
-            case ast.FunctionDef():
+            case ast.FunctionDef() | ast.ClassDef():
                 functions.append(node.name)
             case ast.Assign([ast.Name(target)], ast.Call(call)) | ast.AnnAssign(
                 ast.Name(target), _, ast.Call(call)
@@ -135,7 +138,7 @@ def _is_declaration(path: Path, name: str, elsewhere: bool) -> bool:
             case ast.alias():
                 others.add(node.asname or node.name)
     if name not in functions and others.isdisjoint({name, "*"}) and "__getattr__" not in functions:
-        raise InputError(f"{path} has no function '{name}'. {suggest(name, functions)}")
+        raise InputError(f"{path} has no function or class '{name}'. {suggest(name, functions)}")
     return False
 
 
@@ -144,8 +147,9 @@ def _light_imports(name: str, cwd: Path | None) -> Iterator[None]:
     """Import from `cwd` too, refusing torch and leaving no files there."""
     path, bytecode, blocked = list(sys.path), sys.dont_write_bytecode, "torch" not in sys.modules
     if cwd:
-        sys.path.insert(0, str(cwd))
+        sys.path[:0] = _path(cwd)
         sys.dont_write_bytecode = True
+    before = set(sys.modules)
     if blocked:
         sys.modules["torch"] = None  # type: ignore[assignment]
     try:
@@ -156,5 +160,9 @@ def _light_imports(name: str, cwd: Path | None) -> Iterator[None]:
         raise InputError(f"'{name}' could not be loaded: {type(error).__name__}: {error}") from None
     finally:
         sys.path[:], sys.dont_write_bytecode = path, bytecode
+        # A notebook may submit again after an edit, and must then get the file as it is.
+        for each in sys.modules.keys() - before - {"torch"}:
+            if cwd and PathFinder.find_spec(each.partition(".")[0], _path(cwd)):
+                del sys.modules[each]
         if blocked:
             del sys.modules["torch"]

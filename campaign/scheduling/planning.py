@@ -1,22 +1,29 @@
-"""What `submit` and `retry` should order, given the state of the campaign. Pure functions."""
+"""What `submit`, `retry` and `redo` should order, given the state of the campaign. Pure functions."""
 
 from __future__ import annotations
 
 import dataclasses
-import re
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field
 
+from campaign.errors import InputError
+from campaign.state import rules
 from campaign.state.campaign import Campaign
 from campaign.state.orders import Order, Plan, Start
 from campaign.state.records import Cause, Group, Outcome, Pool, Recipe, RunRecord, State
-from campaign.units import count
+from campaign.state.versions import Outdated
+from campaign.units import count, some
 
-# The keys that change how a run executes and not which run it is.
-HOW_NOT_WHAT = re.compile(
-    r"(groups\.[^=]+\.)?(resources(\.\w+)?|retries|interruptions|timeout|stop_signal|site)="
-)
+RecipeOf = Callable[[RunRecord], Recipe]
+# The parts of a recipe that are its code, as against its resources and limits.
+CODE = ("function", "command", "code", "layout", "place", "commit", "trial")
+ALREADY = {
+    State.PENDING: "queued",
+    State.RUNNING: "running",
+    State.SUCCEEDED: "succeeded",
+    State.FAILED: "failed",
+}
 
 
 @dataclass
@@ -27,102 +34,182 @@ class Proposal:
     notes: list[str]
 
 
-def start(
-    campaign: Campaign, runs: Iterable[RunRecord], recipes: dict[str, Recipe], pools: Iterable[Pool]
-) -> Proposal:
-    """An order to execute runs by their group's recipe. Failed and cancelled ones get their retries back."""
+@dataclass
+class Wish:
+    """What a user asks of one submit."""
+
+    plan: Plan
+    selected: set[str]  # the runs that --only leaves
+    recipe_of: RecipeOf
+    outdated: Callable[[list[RunRecord]], Outdated] = field(default=lambda runs: Outdated())
+    keep: bool = False
+    redo: bool = False
+    replace: bool = False
+
+
+def start(campaign: Campaign, runs: Iterable[RunRecord], recipe_of: RecipeOf) -> Order:
+    """An order to execute runs. Failed and cancelled ones get their retries back."""
     used: dict[str, Recipe] = {}
-    started, abandoned = {}, 0
+    started = {}
     for run in runs:
-        recipe, last = recipes[run.group], run.attempts[-1] if run.attempts else None
-        if last and run.state is State.PENDING and last.outcome is Outcome.INTERRUPTED:
-            # Nobody asked for other code, and its checkpoint is good only with the code that wrote it.
-            old = campaign.recipes[run.recipe]
-            recipe = dataclasses.replace(recipe, code=old.code, function=old.function)
-        abandoned += bool(last and last.advanced and last.code != recipe.code)
-        key = f"{campaign.facts.orders + 1}.{run.group}.{recipe.code}"
+        recipe = recipe_of(run)
+        key = f"{campaign.facts.orders + 1}.{run.group}.{recipe.code}{recipe.layout}.{recipe.pool}"
         used.setdefault(key, recipe)
-        started[run.id] = Start(key, run.floor if run.state is State.PENDING or not last else last.number)
-    keyed = [dataclasses.replace(recipe, key=key) for key, recipe in used.items()]
-    order = Order(pools=list(pools), recipes=keyed, start=started)
-    note = (
-        f"The code has changed, so {count(abandoned, 'run')} will start afresh. Their old folders are kept."
+        fresh_budget = run.attempts and run.state is not State.PENDING
+        started[run.id] = Start(key, run.attempts[-1].number if fresh_budget else run.floor)
+    return Order(
+        recipes=[dataclasses.replace(recipe, key=key) for key, recipe in used.items()], start=started
     )
-    return Proposal(order, [note] * bool(abandoned))
 
 
-def submit(
-    campaign: Campaign,
-    plan: Plan,
-    selected: set[str],
-    recipes: dict[str, Recipe],
-    pools: Iterable[Pool],
-    served: set[str],
-) -> Proposal:
+def submit(campaign: Campaign, wish: Wish, served: set[str]) -> Proposal:
     """Make the plan current and start what needs it. `served` are the pools that have live workers."""
+    known = campaign.runs
     # Runs that an earlier manifest dropped while they waited come back only when they are asked for.
-    kept = {
-        id for id, run in campaign.runs.items() if run.position is not None or run.state is not State.PENDING
+    kept = {id for id, run in known.items() if run.position is not None or run.state is not State.PENDING}
+    named = {run.id: run for run in wish.plan.runs if run.id in wish.selected or run.id in kept}
+    dropped = [run for run in campaign.current() if run.id not in named]
+    if not wish.replace:
+        _protect_queue(campaign, dropped, served)
+    starting = {id for id in wish.selected if id not in known or is_idle(campaign, known[id], served)}
+    # Nobody asked for other code, so a run that was interrupted goes on with its own.
+    resuming = {
+        id for id in starting if id in known and _can_resume(campaign, known[id], wish.recipe_of(named[id]))
     }
-    named = [run for run in plan.runs if run.id in selected or run.id in kept]
-    starting, left = [], Counter[State]()
-    keep_earlier = 0
-    for run in named:
-        old = campaign.runs.get(run.id)
-        if old is None or (run.id in selected and _is_idle(campaign, old, served)):
-            starting.append(old or run)
-        elif run.id in selected:
-            left[old.state] += 1
-            earlier, now = campaign.recipes[old.recipe], recipes[run.group]
-            keep_earlier += old.state is State.PENDING and dataclasses.replace(earlier, key=now.key) != now
-    proposal = start(campaign, starting, recipes, pools)
-    if [(run.id, run.params) for run in named] != [
-        (run.id, run.params) for run in campaign.current()
-    ] or plan.groups != campaign.groups:
-        proposal.order.plan = Plan(plan.groups, named)
+    outdated = Outdated()
+    if starting - resuming or wish.keep or wish.redo:
+        stored = [dataclasses.replace(known[id], group=run.group) for id, run in named.items() if id in known]
+        outdated = wish.outdated([run for run in stored if _is_bound_to_its_code(run, run.id in starting)])
+    again = {run.id for run in outdated.runs} if wish.redo else set()
+    if outdated.runs and not (wish.keep or wish.redo):
+        raise _would_mix(campaign, outdated, len(starting - resuming))
+    starting, resuming = starting | again, resuming - again
 
-    new = sum(run.id not in campaign.runs for run in starting)
-    words = {
-        State.PENDING: "queued",
-        State.RUNNING: "running",
-        State.SUCCEEDED: "succeeded",
-        State.FAILED: "failed",
-    }
-    parts = [
-        (new, "new"),
-        (len(starting) - new, "started again"),
-        *((left[state], f"already {words[state]}") for state in words),
+    def recipe_of(run: RunRecord) -> Recipe:
+        today = wish.recipe_of(named[run.id])
+        if run.id not in resuming:
+            return today
+        return dataclasses.replace(
+            today, **{name: getattr(campaign.recipes[run.recipe], name) for name in CODE}
+        )
+
+    order = start(campaign, [known.get(id, run) for id, run in named.items() if id in starting], recipe_of)
+    order.redo = sorted(again)
+    if wish.keep:
+        order.keep = {run.id: wish.recipe_of(run).code for run in outdated.runs}
+    with_today = starting - resuming
+    runs = [run if id in with_today else _as_stored(known[id], run, wish) for id, run in named.items()]
+    if _listing(runs) != _listing(campaign.current()) or wish.plan.groups != campaign.groups:
+        order.plan = Plan(wish.plan.groups, runs)
+    return Proposal(order, [*_summary(campaign, wish, named, starting), *_dropped_note(dropped)])
+
+
+def _listing(runs: list[RunRecord]) -> list[object]:
+    return [(run.id, run.group, run.params, run.assumed) for run in runs]
+
+
+def _as_stored(stored: RunRecord, planned: RunRecord, wish: Wish) -> RunRecord:
+    """A run that keeps its code keeps its parameters too, which is all that this code may understand."""
+    if stored.params == planned.params and not stored.assumed:
+        return planned
+    known = stored.known_params
+    renewed = {*wish.plan.groups[planned.group].grid, *wish.recipe_of(planned).inputs}  # data may have moved
+    params = planned.params | {key: value for key, value in known.items() if key not in renewed}
+    return dataclasses.replace(planned, params=params, assumed=[key for key in params if key not in known])
+
+
+def _can_resume(campaign: Campaign, run: RunRecord, today: Recipe) -> bool:
+    recent = rules.recent(run)
+    interrupted = run.state is State.PENDING and bool(recent) and recent[-1].outcome is Outcome.INTERRUPTED
+    return interrupted and bool(campaign.recipes[run.recipe].layout) == bool(today.layout)
+
+
+def _is_bound_to_its_code(run: RunRecord, starting: bool) -> bool:
+    """Whether its result comes, or will come, at least in part from the code that it has now."""
+    if not starting:
+        return run.state in (State.SUCCEEDED, State.RUNNING, State.PENDING)
+    return any(each.outcome is not Outcome.FAILED for each in rules.recent(run)[-1:])
+
+
+def _would_mix(campaign: Campaign, outdated: Outdated, joining: int) -> InputError:
+    done = sum(run.state is State.SUCCEEDED for run in outdated.runs)
+    kinds = {"finished run": done, "unfinished run": len(outdated.runs) - done}
+    earlier = " and ".join(count(number, noun) for noun, number in kinds.items() if number)
+    return InputError(
+        f"Nothing was submitted: {count(joining, 'run')} would get other code than {earlier} had.\n"
+        f"Changed since: {some(sorted(outdated.files), 10)}\n"
+        "If that changes the results, add --redo to run the earlier ones again from scratch "
+        f"(or: campaign redo {campaign.name}).\n"
+        "If it does not, add --keep."
+    )
+
+
+def _protect_queue(campaign: Campaign, dropped: list[RunRecord], served: set[str]) -> None:
+    queued = [
+        run
+        for run in dropped
+        if run.state is State.RUNNING or (run.state is State.PENDING and not is_idle(campaign, run, served))
     ]
-    split = ", ".join(f"{number:,} {what}" for number, what in parts if number)
-    notes = [f"{campaign.name}: {count(len(selected), 'run')} ({split})."]
-    if left[State.FAILED]:
+    if queued:
+        raise InputError(
+            f"Nothing was submitted: {campaign.name} has {count(len(queued), 'run')} queued or running that "
+            "this manifest does not name.\n"
+            f"To try something beside them, add --set name={campaign.name}-trial\n"
+            "To withdraw those that wait, add --replace."
+        )
+
+
+def _summary(campaign: Campaign, wish: Wish, named: dict[str, RunRecord], starting: set[str]) -> list[str]:
+    left = [campaign.runs[id] for id in wish.selected - starting]
+    states, new = Counter(run.state for run in left), len(starting - campaign.runs.keys())
+    parts = {"new": new, "started again": len(starting) - new}
+    parts |= {f"already {word}": states[state] for state, word in ALREADY.items()}
+    split = ", ".join(f"{number:,} {what}" for what, number in parts.items() if number)
+    notes = [f"{campaign.name}: {count(len(wish.selected | starting), 'run')} ({split})."]
+    if states[State.FAILED]:
         notes.append("Failed runs stay failed until you ask: campaign retry")
-    if keep_earlier:
+
+    def settings(recipe: Recipe) -> object:
+        return recipe.code, recipe.pool, recipe.retries, recipe.timeout
+
+    waiting = [run for run in left if run.state is State.PENDING]
+    if differ := sum(
+        settings(campaign.recipes[run.recipe]) != settings(wish.recipe_of(named[run.id])) for run in waiting
+    ):
         notes.append(
-            f"{count(keep_earlier, 'queued run')} will keep their earlier code, site and resources. "
+            f"{count(differ, 'queued run')} will keep their earlier code, site and resources. "
             "To change those, use `campaign cancel` and submit again."
         )
-    ids = {run.id for run in named}
-    if dropped := [run for run in campaign.current() if run.id not in ids]:
-        done = sum(run.state is State.SUCCEEDED for run in dropped)
-        unstarted = sum(run.state is State.PENDING for run in dropped)
-        notes.append(
-            f"The manifest no longer names {count(len(dropped), 'earlier run')}. "
-            f"Their results ({done:,}) are kept, and stay out of the report"
-            + (f"; {unstarted:,} that were waiting will not start." if unstarted else ".")
-        )
-    return Proposal(proposal.order, notes + proposal.notes)
+    return notes
 
 
-def deserves_retry(campaign: Campaign, run: RunRecord, served: set[str], picked: bool) -> bool:
+def _dropped_note(dropped: list[RunRecord]) -> list[str]:
+    if not dropped:
+        return []
+    states = Counter(run.state for run in dropped)
+    waiting = f"; {states[State.PENDING]:,} that were waiting will not start" if states[State.PENDING] else ""
+    return [
+        f"The manifest no longer names {count(len(dropped), 'earlier run')}. "
+        f"Their results ({states[State.SUCCEEDED]:,}) are kept, and stay out of the report{waiting}.",
+        *(
+            ["If they should still count, see `was` and `defaults` in the manual."]
+            if states[State.SUCCEEDED]
+            else []
+        ),
+    ]
+
+
+def deserves_retry(campaign: Campaign, run: RunRecord, served: Collection[str], picked: bool) -> bool:
     if run.state is State.FAILED:
         return picked or run.attempts[-1].cause is not Cause.DIVERGED
     # A run that has failed and is waiting for another try should have the fix too.
-    failing = run.state is State.PENDING and bool(run.attempts) and run.attempts[-1].outcome is Outcome.FAILED
-    return failing or _is_idle(campaign, run, served)
+    failing = run.state is State.PENDING and any(
+        each.outcome is Outcome.FAILED for each in rules.recent(run)[-1:]
+    )
+    return failing or is_idle(campaign, run, served)
 
 
-def _is_idle(campaign: Campaign, run: RunRecord, served: set[str]) -> bool:
+def is_idle(campaign: Campaign, run: RunRecord, served: Collection[str]) -> bool:
     """Whether a run is unfinished with nobody about to execute it."""
     if run.state is State.PENDING:
         return run.position is None or campaign.pool_of(run).key not in served
@@ -131,7 +218,7 @@ def _is_idle(campaign: Campaign, run: RunRecord, served: set[str]) -> bool:
 
 def alone(campaign: Campaign, run: RunRecord, group: Group, recipe: Recipe, pool: Pool) -> Order:
     """The order for a campaign of one run."""
-    fresh = RunRecord(run.id, run.group, run.seed, run.params)
-    order = start(campaign, [campaign.runs.get(run.id, fresh)], {run.group: recipe}, [pool]).order
-    order.plan = Plan({group.name: group}, [fresh])
+    fresh = RunRecord(run.id, run.group, run.seed, run.params, assumed=run.assumed)
+    order = start(campaign, [campaign.runs.get(run.id, fresh)], lambda _: recipe)
+    order.plan, order.pools = Plan({group.name: group}, [fresh]), [pool]
     return order

@@ -19,6 +19,7 @@ from campaign.state.records import (
     Pool,
     Recipe,
     RunRecord,
+    Source,
     State,
     Worker,
 )
@@ -33,6 +34,7 @@ class Campaign:
     groups: dict[str, Group] = field(default_factory=dict)
     recipes: dict[str, Recipe] = field(default_factory=dict)
     pools: dict[str, Pool] = field(default_factory=dict)
+    sources: dict[str, Source] = field(default_factory=dict)
     runs: dict[str, RunRecord] = field(default_factory=dict)  # also those that the manifest no longer names
     workers: dict[str, Worker] = field(default_factory=dict)
     jobs: dict[str, Job] = field(default_factory=dict)
@@ -77,14 +79,21 @@ class Campaign:
         self.facts.orders = number
         self.pools |= {pool.key: pool for pool in order.pools}
         self.recipes |= {recipe.key: recipe for recipe in order.recipes}
+        self.sources |= {source.version: source for source in order.sources}
         if order.plan:
             self._apply_plan(order.plan)
+        for id in order.redo:  # each is among those that start
+            self.runs[id].round += 1
         if order.start is not None:
             self.facts.asked = number
             for id, start in order.start.items():
                 run = self.runs[id]
-                run.recipe, run.floor, run.stopped, run.halted = start.recipe, start.floor, "", False
+                run.recipe, run.floor = start
+                run.stopped, run.halted, run.kept = "", False, ""
                 self._update(run)
+        for id, version in order.keep.items():
+            self.runs[id].kept = version
+            self._update(self.runs[id])
         for id in order.cancel:
             run = self.runs[id]
             run.stopped, run.halted = order.reason, order.halt
@@ -98,7 +107,8 @@ class Campaign:
             if planned.id not in self.runs:
                 self.runs[planned.id] = RunRecord(planned.id, planned.group, planned.seed, {})
             run = self.runs[planned.id]
-            run.params, run.position = planned.params, position
+            run.group, run.params, run.assumed = planned.group, planned.params, planned.assumed
+            run.position = position
         for changed in self._subscribers:
             changed.update(self.runs)
 

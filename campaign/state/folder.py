@@ -62,6 +62,13 @@ class Folder:
     def code(self, version: str) -> Path:
         return self.path / "code" / version
 
+    def layout(self, key: str) -> Path:
+        return self.path / "code" / f"{key}.json"
+
+    def work(self, name: str) -> Path:
+        """Where a run's copy of the project is made, and where what it wrote there stays."""
+        return self.path / "work" / name
+
     def start_script(self, runtime: str) -> Path:
         """What starts workers and runs, in a frozen copy of this package."""
         return self.code(runtime) / "campaign/worker/start.py"

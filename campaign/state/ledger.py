@@ -13,6 +13,7 @@ import json
 import os
 import sqlite3
 import sys
+import types
 import typing
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -23,7 +24,19 @@ from sqlalchemy.pool import StaticPool
 
 from campaign.files import replacing
 from campaign.state.campaign import Campaign
-from campaign.state.records import Attempt, Facts, Group, Job, Pool, Recipe, RunRecord, Worker, build, plain
+from campaign.state.records import (
+    Attempt,
+    Facts,
+    Group,
+    Job,
+    Pool,
+    Recipe,
+    RunRecord,
+    Source,
+    Worker,
+    build,
+    plain,
+)
 from campaign.state.store import Reader
 
 SCHEMA_VERSION = 2
@@ -31,16 +44,16 @@ BATCH = 2_000  # rows written at once, to bound the memory
 SCHEMA = sql.MetaData()
 UNUSABLE = (sqlite3.Error, sql.exc.SQLAlchemyError, ValueError, LookupError, TypeError)
 # The few records of these kinds are kept as JSON in the table `meta`.
-SMALL: dict[str, type] = {"groups": Group, "recipes": Recipe, "pools": Pool}
+SMALL: dict[str, type] = {"groups": Group, "recipes": Recipe, "pools": Pool, "sources": Source}
 
 
 def _table(name: str, record: type, *keys: str) -> sql.Table:
     """A table with a column for each field of a record. A run's attempts have their own table."""
 
     def kind(annotation: Any) -> Any:
-        if typing.get_origin(annotation) in (dict, list):
-            return sql.JSON
-        inner = (typing.get_args(annotation) or [annotation])[0]
+        inner = typing.get_args(annotation)[0] if isinstance(annotation, types.UnionType) else annotation
+        if typing.get_origin(inner) in (dict, list):
+            return sql.JSON(none_as_null=True)
         return {int: sql.Integer, float: sql.Float, bool: sql.Boolean}.get(inner, sql.Text)
 
     columns = [

@@ -7,7 +7,7 @@ import time
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from campaign.state.records import Group, Pool, Recipe, Request, RunRecord, build, plain
+from campaign.state.records import Group, Pool, Recipe, Request, RunRecord, Source, build, plain
 
 # A worker may be older than the command that writes an order. It skips keys that it does not know, so keys
 # may be added without a new format.
@@ -37,8 +37,11 @@ class Order:
     facts: dict[str, Any] = field(default_factory=dict)  # new values for fields of Facts
     pools: list[Pool] = field(default_factory=list)
     recipes: list[Recipe] = field(default_factory=list)
+    sources: list[Source] = field(default_factory=list)
     plan: Plan | None = None
+    redo: list[str] = field(default_factory=list)  # runs whose attempts so far no longer count
     start: dict[str, Start] | None = None  # by run; even an empty one says that the user wants workers
+    keep: dict[str, str] = field(default_factory=dict)  # by run, the code under which its result stands
     cancel: list[str] = field(default_factory=list)  # runs
     reason: str = ""  # for the cancel
     halt: bool = False  # whether the cancel is ours, because the runs' group cannot start
@@ -46,7 +49,8 @@ class Order:
 
 def encode(order: Order) -> str:
     stored: dict[str, Any] = {"format": FORMAT, "time": time.time(), "facts": order.facts}
-    stored |= {"pools": order.pools, "recipes": order.recipes}
+    stored |= {"pools": order.pools, "recipes": order.recipes, "sources": order.sources}
+    stored |= {"redo": order.redo, "keep": order.keep}
     if order.plan:
         stored["plan"] = _encode_plan(order.plan)
     if order.start is not None:
@@ -61,6 +65,9 @@ def decode(stored: dict[str, Any]) -> Order:
         facts=stored.get("facts", {}),
         pools=[build(Pool, each) for each in stored.get("pools", [])],
         recipes=[build(Recipe, each) for each in stored.get("recipes", [])],
+        sources=[build(Source, each) for each in stored.get("sources", [])],
+        redo=stored.get("redo", []),
+        keep=stored.get("keep", {}),
         cancel=stored.get("cancel", []),
         reason=stored.get("reason", "").removeprefix(HALTED),
         halt=stored.get("reason", "").startswith(HALTED),
@@ -75,19 +82,30 @@ def decode(stored: dict[str, Any]) -> Order:
 
 
 def _encode_plan(plan: Plan) -> dict[str, Any]:
-    """A cell's parameters are written once for all of its seeds."""
-    numbers: dict[tuple[str, str], int] = {}
+    """A cell's parameters are written once for all of its seeds.
+
+    Those that are only assumed stand apart, or an older worker would hand them to code that refuses them.
+    """
+    numbers: dict[str, int] = {}
     cells: list[object] = []
-    rows = []
+    rows, assumed = [], {}
     for run in plan.runs:
-        number = numbers.setdefault((run.group, repr(run.params)), len(numbers))
+        number = numbers.setdefault(repr((run.group, run.params, run.assumed)), len(numbers))
         if number == len(cells):
-            cells.append([run.group, run.params])
+            cells.append([run.group, run.known_params])
+            if run.assumed:
+                assumed[number] = {key: run.params[key] for key in run.assumed}
         rows.append([run.id, number, run.seed])
-    return {"groups": list(plan.groups.values()), "cells": cells, "runs": rows}
+    return {"groups": list(plan.groups.values()), "cells": cells, "runs": rows, "assumed": assumed}
 
 
 def _decode_plan(stored: dict[str, Any]) -> Plan:
-    cells = stored["cells"]
-    runs = [RunRecord(id, cells[cell][0], seed, cells[cell][1]) for id, cell, seed in stored["runs"]]
+    cells = []
+    for number, (group, known) in enumerate(stored["cells"]):
+        assumed = stored.get("assumed", {}).get(str(number), {})
+        cells.append((group, known | assumed, list(assumed)))
+    runs = [
+        RunRecord(id, cells[cell][0], seed, cells[cell][1], assumed=cells[cell][2])
+        for id, cell, seed in stored["runs"]
+    ]
     return Plan({group["name"]: build(Group, group) for group in stored["groups"]}, runs)

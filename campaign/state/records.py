@@ -95,6 +95,7 @@ class Request:
     site: str | None = None
     local: bool = False
     source: str = ""  # the manifest's bytes as Latin-1, in case the file goes
+    home: str = ""  # where the campaign's folder was, to tell whether it has moved
 
 
 @dataclass(slots=True)
@@ -110,6 +111,8 @@ class Facts:
     orders: int = 0  # the number of the last order
     asked: int = 0  # the last order by which the user asked for work
     excluded: list[str] = field(default_factory=list)  # nodes
+    # Stored runs that stand for others after a harmless change: their ids, by the ids that those would have.
+    aliases: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
@@ -128,6 +131,18 @@ class Group:
     select: str | None = None  # in a search, the validation metric that picks the winner
     select_goal: str = "min"
     note: str = ""  # shown with the group's results
+    command: list[str] | None = None
+    unseen: list[str] = field(default_factory=list)  # the axes, and "seed", that its command has no mark for
+
+
+@dataclass(slots=True)
+class Source:
+    """The files in one frozen version of the code."""
+
+    version: str
+    files: dict[str, str]  # a hash of each, by name
+    packages: list[str] = field(default_factory=list)  # the installed packages among them
+    inert: list[str] = field(default_factory=list)  # documents, the manifest and the site
 
 
 @dataclass(slots=True)
@@ -146,6 +161,14 @@ class Recipe:
     stop_signal: str
     inputs: list[str]  # the parameters that name data
     metric: str | None  # where there is a headline, a run that gives no numbers has failed
+    # Where runs get a copy of the project:
+    root: str = ""
+    layout: str = ""  # the key of what goes into that copy
+    place: str = ""  # the root's path inside a run's working folder
+    home: str = ""  # where the campaign's folder was, to tell whether it has moved
+    commit: str = ""
+    trial: str | None = None  # the function that finds the fastest way to train on a card
+    resumes: bool = False  # the user's word that its runs go on from their checkpoints
 
 
 @dataclass(slots=True)
@@ -162,6 +185,7 @@ class Pool:
     python: str  # the interpreter that submitted
     runtime: str  # the snapshot of this package that its workers run
     gpus: int | None = None  # as the manifest asks; with 0, the machine's cards are hidden
+    forced: bool = False  # whether the manifest, and not a trial, says how many runs share a card
 
 
 @dataclass(slots=True)
@@ -192,6 +216,12 @@ class Attempt:
     packages: dict[str, str] = field(default_factory=dict)  # versions
     metrics: dict[str, float] = field(default_factory=dict)  # may hold NaN
     flags: dict[str, str] = field(default_factory=dict)  # name: detail
+    round: int = 0  # its run's, when it began
+    commit: str = ""  # in git; the files may have had further edits
+    read: str | None = None  # which of the frozen files it read, as `versions.pack` gives them
+    reloaded: bool | None = None  # whether it read what earlier attempts had saved, where that can be told
+    blames_node: bool = False  # whether the task said that the node or card is at fault
+    way: dict[str, Any] | None = None  # what the trial on its card chose
 
     @property
     def seconds(self) -> float:
@@ -211,13 +241,23 @@ class RunRecord:
     floor: int = 0  # attempts up to this number came before the last `retry`, and are forgiven
     stopped: str = ""  # why it was cancelled, or its group stopped early
     halted: bool = False  # whether its group stopped early, because no run of it could start
+    round: int = 0  # how often `redo` has started it from scratch
+    kept: str = ""  # a later version of the code, under which the user has let its result stand
+    assumed: list[str] = field(default_factory=list)  # parameters that are newer than its code
     state: State = State.PENDING
     attempts: list[Attempt] = field(default_factory=list)
 
     @property
+    def known_params(self) -> dict[str, Any]:
+        """The parameters that its code knows of."""
+        return {key: value for key, value in self.params.items() if key not in self.assumed}
+
+    @property
     def failure(self) -> Attempt | None:
         """The last attempt that failed, also where a later one succeeded."""
-        return next((attempt for attempt in reversed(self.attempts) if attempt.cause), None)
+        return next(
+            (each for each in reversed(self.attempts) if each.cause and each.round == self.round), None
+        )
 
     @property
     def metrics(self) -> dict[str, float]:

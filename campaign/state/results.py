@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import os
+from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from campaign.files import read_lines, tail
+from campaign.state import rules, versions
 from campaign.state.campaign import Campaign
 from campaign.state.folder import Folder
-from campaign.state.records import Attempt, Group, RunRecord, Worker
+from campaign.state.records import Attempt, Group, Recipe, RunRecord, Source, Worker
 
 
 @dataclass
@@ -20,11 +23,33 @@ class Results:
     runs: list[RunRecord]
     workers: list[Worker] = field(default_factory=list)
     note: str = ""  # the manifest's own words, to be shown first
+    recipes: dict[str, Recipe] = field(default_factory=dict)
+    sources: dict[str, Source] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, folder: Folder, campaign: Campaign) -> Results:
-        workers = list(campaign.workers.values())
-        return cls(folder, campaign.groups, campaign.current(), workers, campaign.facts.note)
+    def of(cls, folder: Folder, campaign: Campaign, runs: list[RunRecord]) -> Results:
+        """This changes `runs`: they lose the attempts from before a redo, and versions of the code that
+        differ in no file that a group read become one."""
+        by_group = defaultdict(list)
+        for run in runs:
+            run.attempts = rules.this_round(run)
+            by_group[run.group].append(run)
+        for members in by_group.values() if len(campaign.sources) > 1 else []:
+            first = versions.merged(campaign.sources, members)
+            for attempt in (attempt for run in members for attempt in run.attempts):
+                attempt.code = first.get(attempt.code, attempt.code)
+        workers, note = list(campaign.workers.values()), campaign.facts.note
+        return cls(folder, campaign.groups, runs, workers, note, campaign.recipes, campaign.sources)
+
+    def code(self, run: RunRecord) -> Path:
+        """The frozen folder from which the run's last attempt imported the user's modules."""
+        recipe = self.recipes[run.attempts[-1].recipe if run.attempts else run.recipe]
+        return self.folder.code(recipe.code) / os.path.relpath(recipe.cwd, recipe.root or recipe.cwd)
+
+    def changed_files(self, one: str, other: str) -> list[str]:
+        """The files that differ between two versions of the code, documents aside."""
+        first, second = (versions.source(self.folder, self.sources, each) for each in (one, other))
+        return versions.differing(first, second, versions.unpack(first, None))
 
     @property
     def name(self) -> str:

@@ -5,16 +5,21 @@ from __future__ import annotations
 from campaign.state.records import Attempt, Cause, Outcome, Recipe, RunRecord, State
 
 
+def this_round(run: RunRecord) -> list[Attempt]:
+    """The attempts since `redo` last started the run from scratch."""
+    return [attempt for attempt in run.attempts if attempt.round == run.round] if run.round else run.attempts
+
+
 def recent(run: RunRecord) -> list[Attempt]:
     """The attempts since the run was last retried."""
-    return [attempt for attempt in run.attempts if attempt.number > run.floor]
+    return [attempt for attempt in this_round(run) if attempt.number > run.floor]
 
 
 def state(run: RunRecord, recipe: Recipe) -> State:
     if not run.attempts:
         return State.CANCELLED if run.stopped else State.PENDING
     last = run.attempts[-1]
-    if last.outcome is Outcome.SUCCEEDED:
+    if last.outcome is Outcome.SUCCEEDED and last.round == run.round:
         return State.SUCCEEDED
     if last.outcome is None:
         return State.CANCELLED if run.stopped else State.RUNNING

@@ -20,6 +20,8 @@ from campaign.state.folder import Folder
 from campaign.state.records import Attempt, Cause, JobState, Outcome, Recipe, RunRecord, build
 
 MOST_METRICS_BYTES = 1 << 20
+FRESH_STARTS = 2  # attempts in a row that may ignore a checkpoint and then meet the time limit again
+PLACED = ".placed"  # begins the name of the list of copies in a working folder that is in use
 CARD_FULL = re.compile(
     r"(CUDA|HIP)\b.{0,20}out of memory|OutOfMemoryError|CUBLAS_STATUS_ALLOC_FAILED|RESOURCE_EXHAUSTED"
 )
@@ -35,6 +37,7 @@ class Raised(StrEnum):
 
     DIVERGED = "diverged"
     INPUT = "input"
+    NODE = "node"
     CRASH = "crash"
 
 
@@ -57,6 +60,10 @@ class Trace:
     exit: int | None = None
     peak: int | None = None  # bytes of memory
     oom: bool = False  # whether the kernel killed for memory in our control group meanwhile
+    argv: list[str] = field(default_factory=list)  # a command as it was started
+    read: str | None = None
+    reloaded: bool | None = None
+    shared_files: list[str] = field(default_factory=list)  # linked files that changed while it ran
 
 
 @dataclass(frozen=True)
@@ -109,7 +116,9 @@ def _counters(folder: Folder, attempt: Attempt) -> list[dict[str, float]]:
 
 def _advanced(folder: Folder, run: RunRecord, attempt: Attempt) -> bool:
     """Whether the next attempt will start further on."""
-    if checkpoint_of(folder, run.id) == attempt.checkpoint:
+    # A working folder that is still in use was left by a killed supervisor, and may hold a checkpoint.
+    in_use = any(folder.work(run.id).glob(f"{PLACED}.*"))
+    if not in_use and checkpoint_of(folder, run.id) == attempt.checkpoint:
         return False
     # A task can write files without ever resuming from them: then it starts at the same place each time.
     earlier = [each for each in rules.recent(run) if each.number == attempt.number - 1]
@@ -117,6 +126,18 @@ def _advanced(folder: Folder, run: RunRecord, attempt: Attempt) -> bool:
         return True
     before = _counters(folder, earlier[0])
     return len(set(map(repr, before))) < 3 or _counters(folder, attempt)[:1] != before[:1]
+
+
+def _never_reloads(folder: Folder, run: RunRecord, done: Attempt) -> bool:
+    """Whether it keeps saving, and then starting over without reading any of that."""
+    earlier = [
+        each for each in rules.recent(run) if each.number < done.number and each.cause is Cause.TIMEOUT
+    ]
+    last = [*earlier, done][-FRESH_STARTS:]
+    if len(last) < FRESH_STARTS or any(each.reloaded is not False for each in last):
+        return False
+    # A run that reports a later epoch each time has its own means of going on.
+    return len({repr(_counters(folder, each)[:1]) for each in last}) == 1
 
 
 def _metrics_file(folder: Folder, attempt: Attempt, recipe: Recipe) -> dict[str, float]:
@@ -169,7 +190,7 @@ def classify(record: Trace, stop: Stop | None, log: str) -> Stop:
     if CARD_FULL.search(detail) or MEMORY_FULL.search(detail) or (record.oom and KILLED.search(detail)):
         return Stop(Outcome.FAILED, Cause.OUT_OF_MEMORY, detail)
     # A crash of a shared process cannot be laid on any one of its runs.
-    if DISK_FULL.search(detail) or (record.together and record.kind is not Raised.INPUT):
+    if DISK_FULL.search(detail) or (record.together and record.kind not in (Raised.INPUT, Raised.NODE)):
         return Stop(Outcome.INTERRUPTED, Cause.ERROR, detail)
     return Stop(Outcome.FINAL if record.kind is Raised.INPUT else Outcome.FAILED, Cause.ERROR, detail)
 
@@ -192,6 +213,9 @@ def judge(
         peak_memory=record.peak,
         packages=record.packages or attempt.packages,
         advanced=record.progress is not None,
+        read=record.read,
+        reloaded=record.reloaded,
+        blames_node=record.kind is Raised.NODE,
     )
     try:
         # A command that was asked to stop may exit with 0 and half-trained numbers, so it is run again.
@@ -203,6 +227,11 @@ def judge(
         return dataclasses.replace(done, outcome=Outcome.FINAL, cause=Cause.ERROR, detail=str(error))
     if record.result is not None:
         metrics, flags = record.result, record.flags
+        if record.shared_files:
+            flags["shared_file"] = (
+                f"{', '.join(record.shared_files[:5])} changed while it ran, and all runs shared that file. "
+                "If they write it, list it under project.outputs, and redo them"
+            )
         return dataclasses.replace(done, outcome=Outcome.SUCCEEDED, exit_code=0, metrics=metrics, flags=flags)
 
     log = files.tail(folder.log(attempt.run, attempt.number))
@@ -225,4 +254,10 @@ def judge(
             )
             if recipe.command and done.exit_code == 0:
                 done.detail += ". Its exit after the warning counts as a result only with `stop_signal: none`"
+        elif not recipe.resumes and _never_reloads(folder, run, done):
+            done.outcome = Outcome.FINAL
+            done.detail = (
+                "it never loads its checkpoint, so it starts over after each time limit. Load it at the "
+                "start, or ask for more time. If it goes on by other means, set `resumes: true`"
+            )
     return done

@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+import shlex
+
 from campaign import units
+from campaign.manifest import marks
+from campaign.manifest.project import Project
+from campaign.manifest.request import Prepared
 from campaign.scheduling import decisions, queue
 from campaign.scheduling.reconcile import View, look
 from campaign.slurm import limits
@@ -13,13 +18,18 @@ from campaign.state.store import Reader
 from campaign.terminal import estimate
 
 LISTED_RUNS = 20
+LISTED_FILES = 12
+SOME_PORT = 29500  # a run's own is chosen when it starts
 
 
-def preview(store: Reader, runs: list[RunRecord], notes: list[str], tables: limits.Tables | None) -> None:
+def preview(store: Reader, prepared: Prepared, runs: list[RunRecord], notes: list[str]) -> None:
     """`store` holds the campaign as it would be after the submit."""
     print("\n".join(notes))
     _runs(store.campaign, runs)
-    _arrays(store, tables)
+    _commands(store, runs)
+    if prepared.uses_project:
+        _project(prepared.project)
+    _arrays(store, prepared.tables)
     print("This was a dry run: nothing was written or queued.")
 
 
@@ -36,6 +46,34 @@ def _runs(campaign: Campaign, runs: list[RunRecord]) -> None:
         print(f"  and {len(runs) - LISTED_RUNS:,} more; --json lists them all")
     if left := estimate.remaining(campaign, campaign.current()):
         print(left.sentence(0))
+
+
+def _commands(store: Reader, runs: list[RunRecord]) -> None:
+    """The first run of each group, as it will be started."""
+    for run in reversed({run.group: run for run in reversed(runs)}.values()):
+        folder = store.folder.run_dir(run.id)
+        print(f"Run {run.id} of {run.group} gets the folder {folder}")
+        if command := store.campaign.groups[run.group].command:
+            values = marks.values(run.params, run.seed, folder, SOME_PORT)
+            print(f"  $ {printable(shlex.join(marks.fill(word, values) for word in command))}")
+
+
+def _project(project: Project) -> None:
+    layout = project.layout
+    commit = f"git, at commit {project.git.commit[:10]}" if project.git.commit else "git"
+    print(f"Each run works in its own copy of {project.root} ({commit if project.in_git else 'no git'}):")
+    inside = [name for name in layout.links if not name.startswith("../")]
+    kinds = {
+        "frozen as code": layout.code,
+        "copied when the run starts": layout.copies,
+        "live data, linked": sorted({*(f"{name}/" for name in project.data), *layout.large}),
+        "also linked": [name for name in inside if name not in project.data],
+        "live, around the project": [name for name in layout.links if name not in inside],
+    }
+    for kind, names in kinds.items():
+        if names:
+            shallow_first = sorted(names, key=lambda name: name.rstrip("/").count("/"))
+            print(f"  {kind}: {printable(units.some(shallow_first, LISTED_FILES))}")
 
 
 def _arrays(store: Reader, tables: limits.Tables | None) -> None:

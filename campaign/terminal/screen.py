@@ -21,7 +21,7 @@ from campaign.state.orders import HALTED
 from campaign.state.records import FOLLOW_UP, UNFINISHED, RunRecord, State
 from campaign.state.selection import cell_name, describe, printable
 from campaign.state.store import Reader
-from campaign.terminal import estimate
+from campaign.terminal import estimate, notices
 from campaign.worker import faults
 
 # ASCII, so that the grid reads the same in any locale and without colour.
@@ -50,14 +50,15 @@ WAITS = (
 
 def as_json(name: str, runs: Iterable[RunRecord]) -> str:
     def row(run: RunRecord) -> dict[str, object]:
-        failure, last = run.failure, run.attempts[-1] if run.attempts else None
+        attempts = rules.this_round(run)
+        failure, last = run.failure, attempts[-1] if attempts else None
         return {
             "id": run.id,
             "group": run.group,
             "params": run.params,
             "seed": run.seed,
             "state": run.state,
-            "attempts": last.number if last else 0,
+            "attempts": len(attempts),
             "cause": failure and failure.cause,
             "exit_code": last and last.exit_code,
             "detail": (HALTED + run.stopped if run.halted else run.stopped)
@@ -141,7 +142,11 @@ def _progress(store: Reader, run: RunRecord) -> str:
 def _running(store: Reader, runs: list[RunRecord], most: int, width: int) -> list[Text]:
     lines = []
     for run in runs[:most]:
-        end = f" {units.span(time.time() - run.attempts[-1].started)}  {_progress(store, run)}".rstrip()
+        tries = len(rules.this_round(run))
+        again = f"  attempt {tries}" if tries > 1 else ""
+        end = (
+            f" {units.span(time.time() - run.attempts[-1].started)}{again}  {_progress(store, run)}".rstrip()
+        )
         name = describe(run, store.campaign.groups[run.group])
         name = name.removeprefix(f"{run.group} ") if len(name) + len(end) + 9 > width else name
         lines.append(
@@ -167,7 +172,9 @@ def _failures(runs: list[RunRecord], most: int) -> list[Text]:
     ]
     for (again, cause, _), alike in sorted(kinds.items(), key=lambda item: (item[0][0], -len(item[1]))):
         more = f" +{len(alike) - 1:,}" if alike[1:] else ""
-        detail = f"{cause}{', will go on' if again else ''}: {printable(alike[0].attempts[-1].detail)}"
+        tries = len(rules.this_round(alike[0]))
+        after = f" after {tries} attempts" if tries > 1 else ""
+        detail = f"{cause}{after}{', will go on' if again else ''}: {printable(alike[0].attempts[-1].detail)}"
         lines.append(Text.assemble(MARKS[alike[0].state], f" {alike[0].id[:6]}{more} {detail}"))
     return _cut(lines, most, "kind")
 
@@ -226,7 +233,8 @@ def overview(store: Reader, view: View, size: tuple[int, int]) -> Text:
         title,
         *(Text(line, "dim") for line in (_queue(store, view), left and left.sentence(len(running))) if line),
     ]
-    foot = [Text(line, "bold") for line in advice(store, view, runs)]
+    foot = [Text(printable(line), "yellow") for line in notices.of(store, runs)]
+    foot += [Text(line, "bold") for line in advice(store, view, runs)]
     room = max(8, height - 1 - len(head) - len(foot))
     failures = _failures(runs, 3)
     grid = _grid(store, runs, width, max(2, room - min(3, len(running)) - len(failures)))

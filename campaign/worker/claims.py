@@ -9,6 +9,7 @@ import json
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from campaign import files
 from campaign.state import rules, verdict
@@ -16,6 +17,8 @@ from campaign.state.records import Attempt, Outcome, Pool, RunRecord, State
 from campaign.state.store import Writer, decode, encode
 from campaign.worker.allocation import Allocation
 from campaign.worker.launch import command_packages
+from campaign.worker.trials import Trials
+from campaign.worker.workspace import set_aside
 
 Claim = tuple[RunRecord, Attempt]
 FINGERPRINT_SECONDS = 60
@@ -68,7 +71,7 @@ class Claims:
     def any_waiting(self) -> bool:
         return next(self.waiting(), None) is not None
 
-    def take(self, whole: bool, idle: bool) -> list[Claim]:
+    def take(self, whole: bool, idle: bool, trials: Trials) -> list[Claim]:
         """Claim the runs of one process. `whole`: the allocation has just begun. `idle`: the card is free."""
         urgent = [run for run in [self.campaign.runs.get(self.urgent)] if run and self._rank(run)]
         self.urgent = ""
@@ -78,20 +81,25 @@ class Claims:
             alone = rules.needs_solitude(run)
             if alone and not idle:
                 return []  # let the card empty
-            company = [] if alone else self._company(run, whole)
+            if not trials.is_settled(run, self._data):
+                return []
+            way, seeds = trials.way(run), 1 if alone else trials.seeds(run)
+            company = self._company(run, whole) if seeds > 1 else []
             shared = not alone and (self.pool.per_gpu > 1 or bool(company))
-            if first := self._claim(run, whole, shared):
-                claims = [first]
-                for other in company:
-                    if len(claims) < self.pool.per_process and (claim := self._claim(other, whole, shared)):
-                        claims.append(claim)
+            claims: list[Claim] = []
+            for each in (run, *company):
+                if (
+                    len(claims) < seeds
+                    and (claims or each is run)
+                    and (claim := self._claim(each, whole, shared, way))
+                ):
+                    claims.append(claim)
+            if claims:
                 return claims
         return []
 
     def _company(self, run: RunRecord, whole: bool) -> list[RunRecord]:
         """The other seeds of its cell that could share its process."""
-        if self.pool.per_process == 1:
-            return []
         return [
             other
             for other in self.campaign.current()
@@ -102,6 +110,11 @@ class Claims:
             and (whole or not rules.needs_whole_allocation(other))
         ]
 
+    def _data(self, run: RunRecord) -> dict[str, str]:
+        return {
+            key: self._fingerprint(run.params.get(key)) for key in self.campaign.recipes[run.recipe].inputs
+        }
+
     def _fingerprint(self, value: str | list[str] | None) -> str:
         if not isinstance(value, str):
             return files.digest([self._fingerprint(each) for each in value or []], 16)
@@ -111,7 +124,7 @@ class Claims:
             self._fingerprints[value] = (time.monotonic(), mark)
         return mark
 
-    def _claim(self, run: RunRecord, whole: bool, shared: bool) -> Claim | None:
+    def _claim(self, run: RunRecord, whole: bool, shared: bool, way: dict[str, Any] | None) -> Claim | None:
         folder, worker, recipe = (
             self.store.folder,
             self.allocation.worker,
@@ -121,7 +134,8 @@ class Claims:
         path = folder.claim(run.id, number)
         attempt = Attempt(run.id, number, worker.id, recipe.key, code=recipe.code, whole=whole, shared=shared)
         if not path.exists():
-            attempt.data = {key: self._fingerprint(run.params.get(key)) for key in recipe.inputs}
+            attempt.data, attempt.way = self._data(run), way
+            attempt.round, attempt.commit = run.round, recipe.commit
             attempt.node, attempt.job, attempt.gpu, attempt.gpus = (
                 worker.node,
                 worker.job,
@@ -143,14 +157,13 @@ class Claims:
 
     def _prepare(self, run: RunRecord, attempt: Attempt) -> None:
         path = self.store.folder.run_dir(run.id)
-        path.mkdir(parents=True, exist_ok=True)
+        # What was saved before a redo, or from other data, is kept beside the folder and never resumed.
         foreign = [
-            each.number for each in run.attempts if (each.code, each.data) != (attempt.code, attempt.data)
+            each.number for each in run.attempts if (each.round, each.data) != (attempt.round, attempt.data)
         ]
-        # What other code or data left is kept beside the folder, and never resumed.
-        if foreign and not (aside := path.with_name(f"{run.id}.{foreign[-1]}")).exists():
-            path.rename(aside)
-            path.mkdir()
+        if foreign:
+            set_aside(self.store.folder, run.id, f"{run.id}.{foreign[-1]}")
+        path.mkdir(parents=True, exist_ok=True)
         # Earlier numbers must not pass for this attempt's, unless the command finished as it was stopped.
         if run.attempts and (run.attempts[-1].exit_code != 0 or run.attempts[-1].outcome is Outcome.FINAL):
             (path / "metrics.json").unlink(missing_ok=True)

@@ -35,6 +35,7 @@ class Execution:
         self._finished: set[str] = set()
         self._kill_at = math.inf
         self._began = time.monotonic()
+        self._watcher = launch.around.watcher
         self.pid, pipe = supervisor.start(launch)
         self._pipe: int | None = pipe
 
@@ -67,7 +68,7 @@ class Execution:
                 continue
             if run.attempts[-1].number > attempt.number or run.attempts[-1].outcome:
                 self.stop(verdict.LOST, 0)  # we were given up for dead, so the run is another's now
-            elif run.stopped or run.floor >= attempt.number:
+            elif run.stopped or run.floor >= attempt.number or run.round != attempt.round:
                 self.stop(verdict.CANCELLED, GRACE, [id])
         limit = (self.recipe.timeout or 0) * len(self.gpu_seconds)  # seeds in one process share its time
         if limit and time.monotonic() - self._began > limit and not self.stops.keys() >= self.open.keys():
@@ -109,6 +110,7 @@ class Execution:
 
     def finish(self, why: Stop | None) -> list[Attempt]:
         self.kill()
+        self._watcher.release()
         return [self._close(id, why) for id in list(self.open)]
 
     def _close(self, id: str, why: Stop | None) -> Attempt:

@@ -31,7 +31,7 @@ def at_start(attempt: Attempt) -> bool:
 
 
 def _blames_hardware(attempt: Attempt) -> bool:
-    return attempt.gpus > 0 and bool(HARDWARE.search(attempt.detail))
+    return attempt.blames_node or (attempt.gpus > 0 and bool(HARDWARE.search(attempt.detail)))
 
 
 def signature(attempt: Attempt) -> str:

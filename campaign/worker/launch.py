@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import json
 import os
 import re
@@ -12,115 +11,170 @@ import shutil
 import signal
 import sys
 from pathlib import Path
+from typing import Any
 
 from campaign.manifest import marks
-from campaign.state.folder import Folder
 from campaign.state.records import Attempt, Pool, Recipe, RunRecord
+from campaign.state.store import Reader
+from campaign.worker import environment
+from campaign.worker.allocation import Allocation
 from campaign.worker.supervisor import Launch
+from campaign.worker.surroundings import Member, Surroundings
+from campaign.worker.workspace import Workspace
 
 NOTED_PACKAGES = re.compile(
     r"(campaign|jax|lightning|numpy|pandas|scikit_learn|scipy|tensorflow|torch\w*|transformers)-(.+)\.dist-info"
 )
 
 
-def launch(
-    folder: Folder, pool: Pool, recipe: Recipe, claims: list[tuple[RunRecord, Attempt]], threads: int
-) -> Launch:
-    """How to execute one run, or several seeds of a cell in one process."""
-    code = folder.code(recipe.code)
-    path = [str(each) for each in (code, code / "src") if each.is_dir()]
-    members = [
-        {
-            "seed": run.seed,
-            "dir": str(folder.run_dir(run.id)),
-            "log": str(folder.log(run.id, attempt.number)),
-            "record": str(folder.record(run.id, attempt.number)),
-            "stop": str(folder.stop_file(run.id, attempt.number)),
+class Launcher:
+    """Works out how to start the processes of one worker."""
+
+    def __init__(self, store: Reader, pool: Pool, allocation: Allocation) -> None:
+        self.folder, self.campaign, self.pool, self.allocation = (
+            store.folder,
+            store.campaign,
+            pool,
+            allocation,
+        )
+        words = shlex.split(pool.settings.get("launcher", ""))
+        self.prefix = [os.path.expandvars(os.path.expanduser(word)) for word in words]
+
+    def runs(self, claims: list[tuple[RunRecord, Attempt]]) -> Launch:
+        """One run, or several seeds of a cell in one process."""
+        folder, (run, attempt) = self.folder, claims[0]
+        recipe = self.campaign.recipes[attempt.recipe]
+        members = []
+        for each, its in claims:
+            log, record, stop = (
+                path(each.id, its.number) for path in (folder.log, folder.record, folder.stop_file)
+            )
+            member = Member(each.seed, folder.run_dir(each.id), log, record, stop)
+            member.workspace = self._workspace(each.id, its.number, recipe, member.dir)
+            member.first = its.number == 1
+            members.append(member)
+        imports = members[0].workspace
+        if len(members) > 1:  # a seed's own folder is cleared when it is retried, while the others go on
+            imports = self._workspace(f"{run.id}-imports-{attempt.number}", 1, recipe)
+        return self._launch(run, attempt.number, recipe, members, imports, {"way": attempt.way})
+
+    def trial(self, run: RunRecord, facts: dict[str, Any]) -> Launch:
+        """A task's trial for the cell of a run, in a scratch folder."""
+        recipe = self.campaign.recipes[run.recipe]
+        name = f"trial-{self.allocation.worker.id}-{run.id}"
+        scratch = self.folder.work(name)
+        scratch.mkdir(parents=True, exist_ok=True)
+        member = Member(run.seed, scratch / "run", scratch / "log", scratch / "record", scratch / "stop")
+        member.workspace = self._workspace(f"{name}/project", 1, recipe)
+        spec = {"function": recipe.trial, "trial": facts | {"function": recipe.function}}
+        return self._launch(run, 0, recipe, [member], member.workspace, spec)
+
+    def _workspace(
+        self, name: str, attempt: int, recipe: Recipe, run_dir: Path | None = None
+    ) -> Workspace | None:
+        return Workspace(self.folder, name, attempt, recipe, run_dir) if recipe.layout else None
+
+    def _launch(
+        self,
+        run: RunRecord,
+        attempt: int,
+        recipe: Recipe,
+        members: list[Member],
+        imports: Workspace | None,
+        spec: dict[str, Any],
+    ) -> Launch:
+        first, port = members[0], environment.free_port()
+        params = run.known_params
+        if imports:  # an input that is a frozen file, such as a configuration, is read from the copy too
+            paths = (key for key in recipe.inputs if isinstance(params.get(key), str))
+            params |= {key: imports.translate(params[key]) for key in paths}
+        cwd = str(first.workspace.cwd) if first.workspace else recipe.cwd
+        env = self._environment(recipe, imports) | {
+            "CAMPAIGN_SEED": str(run.seed),
+            "CAMPAIGN_RUN_ID": run.id,
+            "CAMPAIGN_RUN_DIR": str(first.dir),
+            "CAMPAIGN_ATTEMPT": str(attempt),
+            "CAMPAIGN_PARAMS": json.dumps(params),
+            "CAMPAIGN_STOP_FILE": str(first.stop),
+            "MASTER_PORT": str(port),
+            "PET_MASTER_PORT": str(port),  # torchrun's default for --master-port
+            "PWD": cwd,
         }
-        for run, attempt in claims
-    ]
-    run, attempt = claims[0]
-    env = {"OMP_NUM_THREADS": str(threads), "PYTHONHASHSEED": "0", "PYTHONUNBUFFERED": "1", **os.environ}
-    env |= {
-        "CAMPAIGN_SEED": str(run.seed),
-        "CAMPAIGN_RUN_ID": run.id,
-        "CAMPAIGN_RUN_DIR": str(folder.run_dir(run.id)),
-        "CAMPAIGN_ATTEMPT": str(attempt.number),
-        "CAMPAIGN_PARAMS": json.dumps(run.params),
-        "CAMPAIGN_STOP_FILE": str(folder.stop_file(run.id, attempt.number)),
-    }
-    launcher = [
-        os.path.expandvars(os.path.expanduser(word))
-        for word in shlex.split(pool.settings.get("launcher", ""))
-    ]
-    ours = os.path.dirname(pool.python)
-    # `python` should be found even where no environment was activated. A container sets its own PATH.
-    first = launcher and not recipe.command and env.keys().isdisjoint({"VIRTUAL_ENV", "CONDA_PREFIX"})
-    paths = [env.get("PATH", os.defpath), ours]
-    env["PATH"] = os.pathsep.join(reversed(paths) if first else paths)
-    cwd, stop = recipe.cwd, signal.Signals.__members__.get(f"SIG{recipe.stop_signal}")
-    if recipe.command:
-        frozen = [_frozen(word, recipe.cwd, code) for word in recipe.command]
-        values = run.params | {"seed": run.seed, "run_dir": str(folder.run_dir(run.id))}
-        argv = [marks.fill(word, values) for word in recipe.command]
-        argv = [_frozen(word, recipe.cwd, code) for word in argv]
-        env["PYTHONPATH"] = os.pathsep.join(filter(None, [*path, env.get("PYTHONPATH")]))
-        if "-m" in itertools.takewhile(lambda word: not word.endswith(".py"), argv):
-            env["PYTHONSAFEPATH"] = "1"  # or the live working directory would come before the frozen one
-        if _names_frozen_files(frozen, code):
-            cwd = str(code)
-    else:
-        spec = {
-            "function": recipe.function,
-            "params": run.params,
-            "path": path,
-            "cache": str(folder.cache),
-            "runs": members,
+        path = self._import_path(recipe, imports)
+        if recipe.command:
+            values = marks.values(params, run.seed, first.dir, port)
+            argv = [marks.fill(word, values) for word in recipe.command]
+            if imports:  # by an absolute path, the live file would be run
+                argv = [_frozen(word, imports) for word in argv]
+            env["PYTHONPATH"] = os.pathsep.join(filter(None, [*path, env.get("PYTHONPATH")]))
+            stop = signal.Signals.__members__.get(f"SIG{recipe.stop_signal}")
+        else:
+            argv = self._function(recipe, params, path, members, spec)
+            # Behind a launcher a function watches its stop file, since a signal might kill the launcher.
+            stop = None if self.prefix else signal.SIGTERM
+        argv = [*self.prefix, *argv]
+        if Path(argv[0]).name == "srun":
+            argv[0] = "srun"  # the one on the PATH, which knows the job
+        around = Surroundings(members, imports, self.campaign.sources.get(recipe.code))
+        return Launch(argv, env, cwd, around, stop, to_all=bool(recipe.command))
+
+    def _function(
+        self,
+        recipe: Recipe,
+        params: dict[str, Any],
+        path: list[str],
+        members: list[Member],
+        spec: dict[str, Any],
+    ) -> list[str]:
+        runs = [
+            {name: getattr(each, name) for name in ("seed", "dir", "log", "record", "stop")}
+            | {"cwd": each.workspace.cwd if each.workspace else recipe.cwd}
+            for each in members
+        ]
+        spec = {"function": recipe.function, "params": params, "path": path, "runs": runs, **spec}
+        spec |= {"cache": self.folder.cache, "gpus": self.allocation.gpus}
+        python = self.pool.settings.get("python") or ("python3" if self.prefix else self.pool.python)
+        return [
+            python,
+            str(self.folder.start_script(self.pool.runtime)),
+            "run",
+            json.dumps(spec, default=str),
+        ]
+
+    def _import_path(self, recipe: Recipe, space: Workspace | None) -> list[str]:
+        """Folders to import from before the environment's, where an editable install would be live."""
+        code, source = self.folder.code(recipe.code), self.campaign.sources.get(recipe.code)
+        if not space:
+            return [str(code)]
+        installable = not space.template.code.keys().isdisjoint({"pyproject.toml", "setup.py"})
+        tops = dict.fromkeys([space.cwd, space.root] if installable else [space.cwd])
+        path = [str(each) for top in tops for each in (top, top / "src")]
+        return [*path, str(code)] if source and source.packages else path
+
+    def _environment(self, recipe: Recipe, space: Workspace | None) -> dict[str, str]:
+        env = {
+            "OMP_NUM_THREADS": str(max(1, self.allocation.threads // self.pool.per_gpu)),
+            "PYTHONHASHSEED": "0",
+            "PYTHONUNBUFFERED": "1",
+            "UV_NO_SYNC": "1",  # or `uv run` would point the project's environment at this run's copy
+            **environment.outside_the_job(self.folder, self.pool.per_gpu > 1),
+            "CAMPAIGN_PROJECT_DIR": recipe.cwd,
         }
-        python = pool.settings.get("python") or ("python3" if launcher else pool.python)
-        argv = [python, str(folder.code(pool.runtime) / "campaign/worker/start.py"), "run", json.dumps(spec)]
-    return Launch(
-        [*launcher, *argv],
-        env,
-        cwd,
-        folder.log(run.id, attempt.number),
-        [Path(str(member["record"])) for member in members],
-        [Path(str(member["stop"])) for member in members],
-        # A function behind a launcher watches its stop file, since a signal might kill the launcher.
-        signal=stop if recipe.command else None if launcher else signal.SIGTERM,
-        to_all=bool(recipe.command),
-    )
+        if self.pool.gpus == 0:
+            env["CUDA_VISIBLE_DEVICES"] = ""
+        if space and "PYTHONPATH" in env:
+            env["PYTHONPATH"] = os.pathsep.join(map(space.translate, env["PYTHONPATH"].split(os.pathsep)))
+        # `python` should be found even where no environment was activated. A container sets its own PATH.
+        first = self.prefix and not recipe.command and env.keys().isdisjoint({"VIRTUAL_ENV", "CONDA_PREFIX"})
+        paths = [env.get("PATH", os.defpath), os.path.dirname(self.pool.python)]
+        return env | {"PATH": os.pathsep.join(reversed(paths) if first else paths)}
 
 
-def _frozen(word: str, cwd: str, code: Path) -> str:
-    """The frozen copy of the source file that a word names, also after `--option=`; else the word."""
-    option = match[0] if (match := re.match(r"--[\w-]+=", word)) else ""
-    name = word.removeprefix(option)
-    if "." not in name or len(name) > 1000:
-        return word
-    relative = os.path.relpath(os.path.join(cwd, name), cwd)
-    copy = os.path.join(code, relative)
-    is_copy = (
-        not relative.startswith("..")
-        and os.path.isfile(copy)
-        and os.path.realpath(copy).startswith(f"{code.resolve()}/")
-    )
-    return option + copy if is_copy else word
-
-
-def _names_frozen_files(argv: list[str], code: Path) -> bool:
-    """Whether a shell script names further source files. It must then start among the frozen ones."""
-    scripts = [
-        Path(word).read_text(errors="replace")
-        for word in argv
-        if word.startswith(f"{code}/") and word.endswith("sh")
-    ]
-    if Path(argv[0]).name.endswith("sh") and argv[1:2] and argv[1].startswith("-"):
-        scripts += argv[2:3]
-    words = {word for script in scripts for word in re.findall(r"[\w./-]+\.\w+", script)}
-    return any(_frozen(word, str(code), code) != word for word in words) or any(
-        " -m " in script for script in scripts
-    )
+def _frozen(word: str, space: Workspace) -> str:
+    """A word that names a frozen file by its absolute path, also after `key=`, with the copy in its place."""
+    key, equals, path = ("", "", word) if word.startswith("/") else word.partition("=")
+    is_code = path.startswith("/") and os.path.relpath(path, space.project) in space.template.code
+    return key + equals + space.translate(path) if is_code else word
 
 
 @functools.cache

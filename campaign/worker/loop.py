@@ -21,7 +21,8 @@ from campaign.worker.allocation import Allocation
 from campaign.worker.claims import Claims
 from campaign.worker.execution import Execution
 from campaign.worker.guard import Guard
-from campaign.worker.launch import launch
+from campaign.worker.launch import Launcher
+from campaign.worker.trials import Trials
 
 POLL = 1.0  # seconds between looks at running processes and orders
 READ_JOURNALS = 10
@@ -40,6 +41,8 @@ class Loop:
         self.store, self.pool, self.allocation, self.wakeup = store, pool, allocation, wakeup
         self.campaign, self.worker = store.campaign, allocation.worker
         self.claims = Claims(store, pool, allocation)
+        self.launcher = Launcher(store, pool, allocation)
+        self.trials = Trials(self.campaign, self.launcher)
         self.guard = Guard(store, pool, self.claims)
         self.executions: list[Execution] = []
         self.leaving: JobState | None = None  # the reason, once there is one
@@ -60,7 +63,11 @@ class Loop:
                 self._read_journals()
             if not self.leaving:
                 self._fill()
-            if self.executions or (time.monotonic() < self._paused_until and not self.leaving):
+            if (
+                self.executions
+                or self.trials.running
+                or (time.monotonic() < self._paused_until and not self.leaving)
+            ):
                 self.wakeup.wait(POLL)
             elif self._leave():
                 return
@@ -88,6 +95,7 @@ class Loop:
 
     def _announce(self, reason: JobState, grace: float) -> None:
         self.leaving = reason
+        self.trials.abort()
         for execution in self.executions:
             execution.stop(verdict.STOPS.get(reason, verdict.LOST), grace)
         # Said at once: we may be killed before the runs have stopped.
@@ -99,6 +107,7 @@ class Loop:
             )
 
     def _reap(self) -> None:
+        self.trials.reap()
         now, ended = time.monotonic(), []
         sharing = sum(len(execution.open) for execution in self.executions)
         for execution in self.executions:
@@ -110,7 +119,7 @@ class Loop:
                 continue
             self.executions.remove(execution)
             if status:  # the supervisor was killed, so the run's processes are our orphans
-                supervisor.kill_descendants(each.pid for each in self.executions)
+                supervisor.kill_descendants([self.trials.pid, *(each.pid for each in self.executions)])
             if not self._signalled and execution.seems_signalled():
                 until = time.monotonic() + 1
                 while not self.wakeup.received & STOP_SIGNALS and time.monotonic() < until:
@@ -148,10 +157,10 @@ class Loop:
         whole = self._fresh or now - self._began < (self.allocation.deadline - self._began) / 20
         self.store.read_orders()
         while len(self.executions) < self.pool.per_gpu and now >= self._paused_until:
-            if any(execution.alone for execution in self.executions) or self.wakeup.received:
+            if any(each.alone for each in self.executions) or self.trials.running or self.wakeup.received:
                 break
             try:
-                claims = self.claims.take(whole, idle=not self.executions)
+                claims = self.claims.take(whole, not self.executions, self.trials)
             except OSError as error:
                 if error.errno not in DISK_FULL:
                     raise
@@ -161,11 +170,9 @@ class Loop:
             if not claims:
                 break
             self._fresh = False
-            threads = max(1, self.allocation.threads // self.pool.per_gpu)
-            how = launch(
-                self.store.folder, self.pool, self.campaign.recipes[claims[0][1].recipe], claims, threads
+            self.executions.append(
+                Execution(self.store, claims, self.launcher.runs(claims), self.worker.memory)
             )
-            self.executions.append(Execution(self.store, claims, how, self.worker.memory))
 
     def _tend(self, interval: float) -> None:
         """Take over dead claims and replace missing workers, if that was not done lately."""
@@ -201,7 +208,12 @@ class Loop:
             self._check_allocation()
             if not self.leaving and self.claims.any_waiting():
                 self._fill()
-                if self.executions or self.wakeup.received or time.monotonic() < self._paused_until:
+                if (
+                    self.executions
+                    or self.trials.running
+                    or self.wakeup.received
+                    or time.monotonic() < self._paused_until
+                ):
                     return False
                 if self.claims.any_waiting():
                     self.leaving = JobState.TIMEOUT  # what is left needs a whole allocation

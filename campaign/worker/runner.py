@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 from types import GeneratorType
 
-from campaign.run import Diverged, Run, append, numbers
+from campaign.run import Diverged, NodeFault, Run, Trial, append, numbers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -81,14 +81,17 @@ class Member:
         self.looked = 0.0
         self.log = os.open(files["log"], os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
         params = json.loads(json.dumps(spec["params"]))  # each run's own copy
-        self.run = Run(
+        self.run = (Trial if "trial" in spec else Run)(
             params,
             files["seed"],
             files["dir"],
             cache=spec["cache"],
             record=self.record,
             should_stop=self.asked,
+            gpus=spec["gpus"],
+            way=spec.get("way"),
         )
+        vars(self.run).update(spec.get("trial", {}))
 
     def asked(self) -> bool:
         if self.signal.received:
@@ -98,7 +101,9 @@ class Member:
         self.looked = time.monotonic()
         return os.path.exists(self.files["stop"])
 
-    def take_output(self) -> None:
+    def take_turn(self) -> None:
+        """Make the process's output and working folder this run's."""
+        os.chdir(self.files["cwd"])
         sys.stdout.flush()
         sys.stderr.flush()
         os.dup2(self.log, 1)
@@ -128,6 +133,9 @@ class Member:
         return True
 
     def succeed(self, result: object) -> None:
+        if isinstance(self.run, Trial):
+            append(self.record, {"way": result})
+            return
         try:
             line = {"result": numbers(result), "flags": self.run.flags}
         except TypeError as error:
@@ -142,13 +150,8 @@ class Member:
 
         from campaign.errors import InputError
 
-        kind = (
-            "diverged"
-            if isinstance(error, Diverged)
-            else "input"
-            if isinstance(error, InputError)
-            else "crash"
-        )
+        kinds = {Diverged: "diverged", InputError: "input", NodeFault: "node"}
+        kind = next((name for each, name in kinds.items() if isinstance(error, each)), "crash")
         text = f"{type(error).__name__}: {error}".strip().splitlines()[0]
         if isinstance(error, SystemExit):
             text = f"the task called sys.exit({error.code!r}) instead of returning its metrics"
@@ -186,7 +189,7 @@ def main(text: str) -> None:
     while lives:
         for member in list(lives):
             if len(members) > 1:
-                member.take_output()
+                member.take_turn()
             try:
                 next(lives[member])
             except StopIteration as end:

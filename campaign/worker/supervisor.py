@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
+import itertools
 import os
 import re
 import select
@@ -23,8 +25,10 @@ import psutil
 
 from campaign.run import append
 from campaign.scheduling.machine import process_mark
+from campaign.worker.surroundings import Surroundings
 
 SET_PARENT_DEATH_SIGNAL, SET_CHILD_SUBREAPER = 1, 36
+WATCH_SECONDS = 0.25  # between looks at what the run has read
 _LIBC = ctypes.CDLL(None)
 
 
@@ -35,9 +39,7 @@ class Launch:
     argv: list[str]
     env: dict[str, str]
     cwd: str
-    log: Path
-    records: list[Path]  # one for each run in the process
-    stop_files: list[Path]
+    around: Surroundings
     signal: int | None  # asks it to stop
     to_all: bool  # whether that goes to the programs that it starts too
 
@@ -91,9 +93,11 @@ def start(launch: Launch) -> tuple[int, int]:
     status = 1
     try:
         signal.set_wakeup_fd(-1)
-        os.closerange(3, reader)  # the other supervisors' pipes must end with the worker
-        os.closerange(reader + 1, 4096)
-        _supervise(launch, reader)
+        # The other supervisors' pipes must end with the worker.
+        spared = sorted({2, reader, max(2, launch.around.watcher.descriptor), 4096})
+        for low, high in itertools.pairwise(spared):
+            os.closerange(low + 1, high)
+        Supervisor(launch, reader).run()
         status = 0
     finally:
         os._exit(status)
@@ -113,73 +117,130 @@ def _kills_for_memory() -> int:
     return total
 
 
-def _signal_programs(number: int) -> None:
-    """Signal each program once. A forked copy, such as a data loader's worker, is left to its parent."""
-    for process in psutil.Process().children(recursive=True):
+@functools.cache
+def _shells() -> set[str]:
+    listed = Path("/etc/shells")
+    lines = listed.read_text().splitlines() if listed.exists() else []
+    return {os.path.realpath(line) for line in ("/bin/sh", "/bin/bash", *lines) if line.startswith("/")}
+
+
+def _handles(process: psutil.Process, number: int) -> bool:
+    """Whether a program has its own handler for a signal. A shell's would wait for its child to end."""
+    with contextlib.suppress(OSError):
+        caught = re.search(r"^SigCgt:\s*(\w+)", Path(f"/proc/{process.pid}/status").read_text(), re.MULTILINE)
+        return bool(caught and int(caught[1], 16) >> (number - 1) & 1) and process.exe() not in _shells()
+    return False
+
+
+def signal_programs(parent: psutil.Process, number: int) -> None:
+    """Signal the processes under `parent`, but none under a program that handles the signal.
+
+    That one knows what its children are. A data loader's workers must live on while it saves.
+    """
+    for process in parent.children():
         with contextlib.suppress(psutil.Error):
-            parent = process.parent()
-            if parent is None or parent.cmdline() != process.cmdline():
-                process.send_signal(number)
+            if not _handles(process, number):
+                signal_programs(process, number)
+            process.send_signal(number)
 
 
-def _supervise(launch: Launch, pipe: int) -> None:
-    def note(**line: object) -> None:
-        for record in launch.records:
-            append(record, line)
+class Supervisor:
+    """The forked process that watches one Launch."""
 
-    os.setpgid(0, 0)  # Ctrl-C is for the worker alone
-    adopt_orphans()
-    wakeup = Wakeup([signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2])
-    me, kills = os.getpid(), _kills_for_memory()
-    note(keeper=me, born=process_mark(me), host=os.uname().nodename, together=len(launch.records) > 1)
-    with launch.log.open("ab") as log:
+    def __init__(self, launch: Launch, pipe: int) -> None:
+        self.launch, self.pipe, self.members = launch, pipe, launch.around.members
+        self.asked = False  # whether the run was told to stop
+        os.setpgid(0, 0)  # Ctrl-C is for the worker alone
+        adopt_orphans()
+        self.wakeup = Wakeup([signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2])
+        self.kills = _kills_for_memory()
+
+    def _note(self, **line: object) -> None:
+        for member in self.members:
+            append(member.record, line)
+
+    def _note_findings(self) -> None:
+        for number, member in enumerate(self.members):
+            if found := self.launch.around.findings(number):
+                append(member.record, found)
+
+    def run(self) -> None:
+        me, launch = os.getpid(), self.launch
+        shown = {"argv": launch.argv} if launch.to_all else {}
+        together = len(self.members) > 1
+        self._note(keeper=me, born=process_mark(me), host=os.uname().nodename, together=together, **shown)
         try:
-            child = subprocess.Popen(
-                launch.argv,
-                env=launch.env,
-                cwd=launch.cwd,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                process_group=0,
-                preexec_fn=lambda: _prctl(SET_PARENT_DEATH_SIGNAL, signal.SIGKILL),
-            )
+            if child := self._spawn():
+                try:
+                    self._wait(child)
+                finally:
+                    with contextlib.suppress(ProcessLookupError):
+                        os.killpg(child.pid, signal.SIGKILL)
+                    kill_descendants()
+                launch.around.watcher.stop()
+                self._note_findings()
+        finally:
+            launch.around.leave()
+
+    def _spawn(self) -> subprocess.Popen[bytes] | None:
+        launch = self.launch
+        try:
+            launch.around.enter()
+            with self.members[0].log.open("ab") as log:
+                return subprocess.Popen(
+                    launch.argv,
+                    env=launch.env,
+                    cwd=launch.cwd,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    process_group=0,
+                    preexec_fn=lambda: _prctl(SET_PARENT_DEATH_SIGNAL, signal.SIGKILL),
+                )
         except OSError as error:
-            log.write(f"{error}\n".encode())
-            note(exit=127, error=f"cannot start {launch.argv[0]}: {error}")
-            return
-    asked = exited = False
-    while True:
-        if signal.SIGTERM in wakeup.received and not asked:  # Slurm has signalled the run too
-            asked = True
-            for path in launch.stop_files:
-                with contextlib.suppress(OSError):
-                    path.write_bytes(b"")
-        try:
-            pid, status, usage = os.wait4(-1, os.WNOHANG)
-        except ChildProcessError:
-            return
-        if pid == child.pid:
-            exited, code = True, os.waitstatus_to_exitcode(status)
-            asked |= signal.SIGTERM in wakeup.received
-            peak = usage.ru_maxrss * (1024 if sys.platform == "linux" else 1)
-            if code in (-signal.SIGKILL, 128 + signal.SIGKILL) and not asked:
-                time.sleep(0.1)  # when a whole job is killed we are next, and it was no crash
-            note(exit=code, peak=peak, asked=asked, oom=code != 0 and _kills_for_memory() > kills)
-        if pid:
-            continue
-        # After a request to stop, a wrapper may die at once while the program under it is still saving.
-        if exited and not asked:
-            break
-        if wakeup.wait(None, pipe):
-            if not os.read(pipe, 64):
-                break
-            if not asked and launch.signal:
-                if launch.to_all:
-                    _signal_programs(launch.signal)
-                elif not exited:
-                    os.kill(child.pid, launch.signal)
-            asked = True
-    with contextlib.suppress(ProcessLookupError):
-        os.killpg(child.pid, signal.SIGKILL)
-    kill_descendants()
+            self._note(exit=127, error=f"cannot start {launch.argv[0]}: {error}")
+            return None
+
+    def _wait(self, child: subprocess.Popen[bytes]) -> None:
+        """Return when the run has ended, or must be killed."""
+        exited = False
+        while True:
+            if signal.SIGTERM in self.wakeup.received and not self.asked:  # Slurm has signalled the run too
+                self.asked = True
+                for member in self.members:
+                    with contextlib.suppress(OSError):
+                        member.stop.write_bytes(b"")
+            try:
+                pid, status, usage = os.wait4(-1, os.WNOHANG)
+            except ChildProcessError:
+                return
+            if pid == child.pid:
+                exited = True
+                self._note_exit(os.waitstatus_to_exitcode(status), usage.ru_maxrss)
+            if pid:
+                continue
+            # After a request to stop, a wrapper may die at once while the program under it is still saving.
+            if exited and not self.asked:
+                return
+            # A seed that shares the process may be judged before the process ends.
+            if self.launch.around.watcher.drain() and len(self.members) > 1:
+                self._note_findings()
+            if self.wakeup.wait(WATCH_SECONDS, self.pipe):
+                if not os.read(self.pipe, 64):
+                    return
+                self._ask(None if exited else child.pid)
+
+    def _ask(self, pid: int | None) -> None:
+        if not self.asked and self.launch.signal:
+            if self.launch.to_all:
+                signal_programs(psutil.Process(), self.launch.signal)
+            elif pid:
+                os.kill(pid, self.launch.signal)
+        self.asked = True
+
+    def _note_exit(self, code: int, peak: int) -> None:
+        self.asked |= signal.SIGTERM in self.wakeup.received
+        if code in (-signal.SIGKILL, 128 + signal.SIGKILL) and not self.asked:
+            time.sleep(0.1)  # when a whole job is killed we are next, and it was no crash
+        oom = code != 0 and _kills_for_memory() > self.kills
+        self._note(exit=code, peak=peak * (1024 if sys.platform == "linux" else 1), asked=self.asked, oom=oom)

@@ -169,17 +169,6 @@ def test_an_interrupted_attempts_numbers_are_not_taken_for_a_result(project):
     assert project.outcomes() == [("failed", 2, "error")] and "no metrics.json" in project.runs()[0]["detail"]
 
 
-def test_a_checkpoint_from_other_code_is_set_aside(project):
-    source = "def train(run):\n    found = (run.dir / 'saved').exists()\n    (run.dir / 'saved').write_text('x')\n    return {'loss': found / %s}"
-    project.tasks(source % 0)
-    project.manifest("train", "1", retries=0)
-    project.local(code=1)
-    project.tasks(source % 1)
-    project("retry")
-    assert metrics(project) == [{"loss": 0}]
-    assert len(list(project.state.glob("runs/*/saved"))) == 2
-
-
 def test_a_command_gets_its_values_as_text(project):
     project.write("train.py", """
         import json, os, sys

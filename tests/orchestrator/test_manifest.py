@@ -91,6 +91,16 @@ def ids(prepared):
         (HEAD + "    command: [echo, {seed}]\n", ["line 5", "put quotes"]),
         (HEAD + "    command: [echo, '{widht}']\n    grid: {width: [1]}\n", ["line 5", "'width'"]),
         (HEAD + "    command: [sh, -c, 'echo {x}']\n    grid: {x: ['a; b']}\n", ["line 5", "as code"]),
+        (HEAD + "    command: [env, A=1, sh, -c, 'echo {x}']\n    grid: {x: ['a; b']}\n", ["as code"]),
+        (
+            HEAD + "    command: [srun, bash, -eo, pipefail, -c, --, '{x}']\n    grid: {x: ['$(a)']}\n",
+            ["as code"],
+        ),
+        (HEAD + "    command: [python3, -uc, 'print({x})']\n    grid: {x: ['1); exit(']}\n", ["as code"]),
+        (TASK + "    metric: val_accuracy\n", ["line 6", "`goal: max`"]),
+        (TASK + "    metric: loss\n    select: val/f1\n", ["line 7", "`select_goal: max`"]),
+        (TASK + "    was: b\n  b: {task: 'tasks:quick'}\n", ["line 6", "still a group"]),
+        (TASK + "    overrides: [{when: {}, set: {resources: {gpu: 1}}}]\n", ["line 6", "'gpus'"]),
         ("", ["a manifest is a mapping"]),
         ("name: caf\xe9".encode("latin-1"), ["not UTF-8"]),
     ],
@@ -145,7 +155,35 @@ def test_values_mean_what_they_look_like(prepare):
     [("12:00:00", "12:00:00"), ("'12:00:00'", "12:00:00"), ("90", "90"), ("1-00:00:00", "1-00:00:00")],
 )
 def test_a_time_reaches_slurm_as_written(prepare, written, asked):
-    assert prepare(TASK + f"resources:\n  time: {written}\n").pool("main", None).options["time"] == asked
+    prepared = prepare(TASK + f"resources:\n  time: {written}\n")
+    prepared.freeze([])
+    assert prepared.pool(prepared.manifest.resources).options["time"] == asked
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["[sh, -c, 'echo \"$1\"', sh, '{x}']", "[python, tasks.py, -c, '{x}']", "[python, -m, tasks, -c, '{x}']"],
+)
+def test_a_value_that_no_interpreter_reads_may_hold_anything(prepare, command):
+    assert ids(prepare(HEAD + f"    command: {command}\n    grid: {{x: ['a; b']}}\n"))
+
+
+def test_a_run_folder_with_a_space_is_kept_from_a_shell(prepare, monkeypatch):
+    monkeypatch.setenv("CAMPAIGN_DIR", "my runs")
+    with pytest.raises(InputError, match=r"my runs.*as code"):
+        ids(prepare(HEAD + "    command: [sh, -c, 'cd {run_dir}']\n"))
+
+
+def test_axes_and_seeds_that_a_command_has_no_mark_for_are_noted(prepare):
+    text = (
+        HEAD
+        + """    command: [echo, "{a}", "{d}"]
+    grid: {a: [1, 2], b: [1, 2], c: [1, 2], e: [1]}
+    params: {d: 0}
+    overrides: [{when: {c: 1}, set: {d: 5}}]
+"""
+    )
+    assert prepare(text).plan.groups["main"].unseen == ["b", "seed"]
 
 
 def test_merges_work_and_own_keys_win(prepare):

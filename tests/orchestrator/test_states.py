@@ -32,14 +32,11 @@ ENDS = st.sampled_from(
 def planned(folder, runs=None, groups=None, retries=2, interruptions=3):
     runs, groups = runs or [RunRecord("r", "g", 0, {})], groups or {"g": Group("g", "", {})}
     store = Writer(folder) if folder.path.exists() else Reader(folder)
-    recipes = dict.fromkeys(
-        groups, Recipe("", "m:f", None, "/", "code", "p", retries, interruptions, None, "TERM", [], None)
-    )
-    assert store.order(
-        planning.submit(
-            store.campaign, Plan(groups, runs), {run.id for run in runs}, recipes, [POOL], set()
-        ).order
-    )
+    recipe = Recipe("", "m:f", None, "/", "code", "p", retries, interruptions, None, "TERM", [], None)
+    wish = planning.Wish(Plan(groups, runs), {run.id for run in runs}, lambda run: recipe)
+    order = planning.submit(store.campaign, wish, set()).order
+    order.pools = [POOL]
+    assert store.order(order)
     return store
 
 
@@ -54,7 +51,7 @@ def live(store, ends):
     for outcome, cause in ends:
         if run.state is not State.PENDING:
             break
-        started = Attempt("r", len(run.attempts) + 1, "w", run.recipe)
+        started = Attempt("r", len(run.attempts) + 1, "w", run.recipe, round=run.round)
         store.record(started)
         assert run.state is State.RUNNING
         events += [started, dataclasses.replace(started, ended=1.0, outcome=outcome, cause=cause)]
@@ -105,10 +102,19 @@ def test_cancel_spares_results_and_retry_restores_the_budget(nowhere, ends):
     store.order(Order(cancel=["r"], reason="cancelled"))
     assert run.state is (before if before in (State.SUCCEEDED, State.FAILED) else State.CANCELLED)
     if before is not State.SUCCEEDED:
-        store.order(
-            planning.start(store.campaign, [run], {"g": store.campaign.recipes[run.recipe]}, []).order
-        )
+        store.order(planning.start(store.campaign, [run], lambda run: store.campaign.recipes[run.recipe]))
         assert len(live(store, [(Outcome.FAILED, Cause.ERROR)] * 9)) == 2 * 3
+
+
+@given(st.lists(ENDS, max_size=8), st.lists(ENDS, max_size=8))
+def test_after_a_redo_a_run_lives_as_if_it_were_new(nowhere, before, after):
+    store, new = planned(nowhere), planned(nowhere)
+    live(store, before)
+    run = store.campaign.runs["r"]
+    order = planning.start(store.campaign, [run], lambda run: store.campaign.recipes[run.recipe])
+    store.order(dataclasses.replace(order, redo=["r"]))
+    assert len(live(store, after)) == len(live(new, after))
+    assert run.state is new.campaign.runs["r"].state
 
 
 def test_a_late_result_of_a_superseded_attempt_does_not_count(nowhere):

@@ -238,7 +238,7 @@ def test_queued_runs_use_the_code_and_manifest_as_submitted(user):
     user.write("study.yaml", manifest.replace("x: 1", "x: 5"))
     finish(user)
     assert [run.metrics["loss"] for run in user.results().current()] == [1] * 6
-    user.submit("--wait", "--set", "params.x=1", "--set", "seeds=0..1")
+    user.submit("--wait", "--keep", "--set", "params.x=1", "--set", "seeds=0..1")
     assert [run.metrics["loss"] for run in user.results().current()] == [1] * 6 + [2] * 6
     user("collect")
     assert re.search(r"mix.*code", (user.state / "report/report.md").read_text())

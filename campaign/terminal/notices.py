@@ -1,0 +1,56 @@
+"""What `status` should say of the results so far, before anyone trusts them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from pathlib import Path
+
+from campaign import units
+from campaign.errors import suggest
+from campaign.state import versions
+from campaign.state.campaign import Campaign
+from campaign.state.moving import Move
+from campaign.state.records import Recipe, RunRecord, State
+from campaign.state.store import Reader
+
+
+def of(store: Reader, runs: list[RunRecord]) -> list[str]:
+    done = [run for run in runs if run.state is State.SUCCEEDED]
+    return [*_ways(runs), *unreported(store.campaign, done), *_outdated(store, done)]
+
+
+def _ways(runs: list[RunRecord]) -> list[str]:
+    """How the trials chose to train: the commonest answer."""
+    said = Counter(way.get("summary") for run in runs if run.attempts and (way := run.attempts[-1].way))
+    others = f" ({len(said) - 1} more in the report)" if len(said) > 1 else ""
+    return [f"Training: {summary}{others}" for summary, _ in said.most_common(1)]
+
+
+def unreported(campaign: Campaign, runs: list[RunRecord]) -> list[str]:
+    """A line for each metric that the manifest names and none of a group's results has."""
+    reported: dict[str, dict[str, float]] = {}
+    for run in runs:
+        if run.metrics:
+            reported.setdefault(run.group, {}).update(run.metrics)
+    return [
+        f"No run of {name} reports '{metric}'. {suggest(metric, found)} Correct it, and submit again."
+        for name, found in reported.items()
+        for metric in dict.fromkeys([campaign.groups[name].metric, campaign.groups[name].select])
+        if metric and metric not in found
+    ]
+
+
+def _outdated(store: Reader, done: list[RunRecord]) -> list[str]:
+    def today(run: RunRecord, recipe: Recipe) -> versions.Location | None:
+        root = Path(Move.of(store.folder, recipe.cwd, recipe.home).apply(recipe.root or recipe.cwd))
+        source = store.campaign.sources[recipe.code]
+        # The results may have been copied here without the project.
+        absent = recipe.root and not any((root / name).exists() for name in source.files)
+        return None if absent else versions.Location(root, source.packages)
+
+    listed = [run for run in done if run.attempts[-1].code in store.campaign.sources]
+    found = versions.outdated(store.folder, store.campaign, listed, today)
+    if not found.runs:
+        return []
+    results, changed = units.count(len(found.runs), "result"), units.some(sorted(found.files), 2)
+    return [f"Older than the code: {results} ({changed} changed). See `campaign redo`."]
