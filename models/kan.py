@@ -46,7 +46,8 @@ class Features(nn.Module):
 
     values: Tensor  # polynomial coefficients, highest power first: (power, layers, k + 1, 1, 1)
     slopes: Tensor  # the same for the derivative in x
-    offsets: Tensor
+    offsets: Tensor  # from an interval to the slots of its k + 1 splines
+    numbers: Tensor  # of all slots
     origin: Tensor
 
     def __init__(self, grid: int, degrees: Sequence[int], activation: Activation) -> None:
@@ -63,6 +64,7 @@ class Features(nn.Module):
         self.register_buffer("values", values.flip(0), persistent=False)
         self.register_buffer("slopes", slopes.flip(0), persistent=False)
         self.register_buffer("offsets", torch.tensor(order).view(-1, 1, 1) + 1, persistent=False)
+        self.register_buffer("numbers", torch.arange(self.count).view(-1, 1, 1), persistent=False)
         self.register_buffer("origin", torch.tensor(-LOW * self.density), persistent=False)
 
     def _assemble(self, x: Tensor, first: Tensor, polynomials: Tensor) -> Tensor:
@@ -72,10 +74,16 @@ class Features(nn.Module):
         active, *lower = polynomials.unbind()
         for coefficient in lower:
             active = torch.addcmul(coefficient, active, fraction)
-        # Splines off the ends of the knots land in the first slot or in one past the last, and are dropped.
-        slot = (interval.long() + self.offsets).clamp_(0, self.count)
-        slots = x.new_zeros(*x.shape[:-3], self.count + 1, *x.shape[-2:])
-        slots.scatter_(-3, slot, active if lower else active.expand_as(slot))
+        if not lower:
+            active = active.expand(*x.shape[:-3], -1, *x.shape[-2:])
+        if x.is_cpu:
+            # Splines off the ends of the knots land in the first slot or one past the last, and are dropped.
+            slot = (interval.long() + self.offsets).clamp_(0, self.count)
+            slots = x.new_zeros(*x.shape[:-3], self.count + 1, *x.shape[-2:]).scatter_(-3, slot, active)
+        else:
+            # On a GPU a repeatable scatter is a sort. So each slot fetches its spline, or a zero beside them.
+            spline = (self.numbers - interval.long()).clamp_(0, len(self.offsets) + 1)
+            slots = functional.pad(active, (0, 0, 0, 0, 1, 1)).gather(-3, spline)
         slots.narrow(-3, 0, 1).copy_(first)
         return slots.narrow(-3, 0, self.count)
 

@@ -101,7 +101,7 @@ class Column(nn.Module):
 
     def forward(self, column: Tensor) -> Tensor:
         """[Z, B, C] → [B, D]"""
-        if column.is_cuda:
+        if not column.is_cpu:
             pooled = self._pool(self.gru(self.embed(column))[0])
         else:
             parts = torch.split(column, max(1, CPU_ROWS // len(column)), dim=1)
@@ -201,7 +201,7 @@ class Magma(nn.Module):
         log_gates = (self.router(routed).float() / (self.temperature if self.training else 1)).log_softmax(-1)
         gates = log_gates.exp()
 
-        mixed = sum(gates[..., [k]] * state for k, state in enumerate(self._experts(h, lattice)))
+        mixed = sum(gates[..., k, None] * state for k, state in enumerate(self._experts(h, lattice)))
         return Output(self.persistence(history, self.heads(mixed)), logit, -(gates * log_gates).sum(dim=-1))
 
     def _experts(self, h: Tensor, lattice: Lattice) -> list[Tensor]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Collection
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -42,7 +43,11 @@ class Lattice:
         self.rows, self.wrap = rows, wrap
         self.kinds = [kind for kind in Edge if kind not in without]
         first = torch.arange(self.slices, device=similar.device) * self.nodes
-        self.receivers = (similar + first[:, None, None]).flatten(0, 1).T.contiguous()  # [K, T·N]
+        self.receivers = (similar + first[:, None, None]).flatten(0, 1)  # [T·N, K]
+        # The same edges by receiver. Sorted once here, since a repeatable scatter would sort at every call.
+        receivers, order = self.receivers.flatten().sort(stable=True)
+        self.senders = order // max(1, similar.shape[-1])
+        self.offsets = torch.searchsorted(receivers, torch.arange(len(self.receivers), device=similar.device))
         ones = torch.ones(self.slices, self.nodes, 1, device=similar.device)
         self.degrees = torch.cat([self._sum(kind, ones) * (kind in self.kinds) for kind in Edge], dim=-1)
 
@@ -51,11 +56,7 @@ class Lattice:
         if kind is Edge.SPATIAL:
             return _Symmetric.apply(h, self)  # type: ignore[no-untyped-call,no-any-return]
         if kind is Edge.SIMILARITY:
-            flat = h.flatten(0, 1)
-            total = torch.zeros_like(flat)
-            for receivers in self.receivers:
-                total.index_add_(0, receivers, flat)
-            return total.view_as(h)
+            return _Similar.apply(h, self)  # type: ignore[no-untyped-call,no-any-return]
         first, *others = (F.pad(h, (0, 0, 0, 0, lag, 0))[: self.slices] for lag in LAGS[kind])
         return sum(others, first)
 
@@ -95,7 +96,7 @@ class Lattice:
         adjacent = (torch.maximum((row[:, None] - row).abs(), apart) == 1).nonzero().T
         lists = {
             Edge.SPATIAL: (adjacent[:, None] + node[:: self.nodes, None]).flatten(1),
-            Edge.SIMILARITY: torch.stack([node.repeat(len(self.receivers)), self.receivers.flatten()]),
+            Edge.SIMILARITY: torch.stack([node.repeat(self.receivers.shape[1]), self.receivers.T.flatten()]),
         }
         for kind, lags in LAGS.items():
             pairs = torch.cat([torch.stack([node, node + lag * self.nodes]) for lag in lags], dim=1)
@@ -116,3 +117,23 @@ class _Symmetric(torch.autograd.Function):
     @staticmethod
     def backward(ctx: torch.autograd.function.FunctionCtx, gradient: Tensor) -> tuple[Tensor, None]:
         return ctx.lattice.neighbours(gradient), None  # type: ignore[attr-defined]
+
+
+def _bags(h: Tensor, members: Tensor, offsets: Tensor) -> Tensor:
+    """For each node, the sum of h over its stretch of `members`, which begins at its offset."""
+    return F.embedding_bag(members, h.detach().flatten(0, 1), offsets, mode="sum").view_as(h)
+
+
+class _Similar(torch.autograd.Function):
+    """The sum along the similarity edges. A node gathers from its senders, or going back, its receivers."""
+
+    @staticmethod
+    def forward(ctx: Any, h: Tensor, lattice: Lattice) -> Tensor:
+        ctx.receivers = lattice.receivers
+        return _bags(h, lattice.senders, lattice.offsets)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        nodes, count = ctx.receivers.shape
+        offsets = count * torch.arange(nodes, device=gradient.device)
+        return _bags(gradient, ctx.receivers.flatten(), offsets), None
