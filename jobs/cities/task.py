@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from campaign import DataPath, Task
-from campaign_jobs.training.params import TrainingParams
+from campaign_jobs.training.params import TRIAL, TrainingParams
 
 COLUMNS = (
     *("ALLSKY_SFC_SW_DWN", "CLRSKY_SFC_SW_DWN", "ALLSKY_SFC_LW_DWN"),
@@ -92,6 +92,10 @@ class SameDayParams(CityParams):
     model: Literal["kan-same-day"] = "kan-same-day"
 
 
-forecast = Task("campaign_jobs.cities.train:forecast", params=ForecastParams, metric="test_r2", goal="max")
+forecast = Task(
+    "campaign_jobs.cities.train:forecast", params=ForecastParams, metric="test_r2", goal="max", trial=TRIAL
+)
 # A task of its own, so that no group can rank it with forecasts.
-same_day = Task("campaign_jobs.cities.train:same_day", params=SameDayParams, metric="test_r2", goal="max")
+same_day = Task(
+    "campaign_jobs.cities.train:same_day", params=SameDayParams, metric="test_r2", goal="max", trial=TRIAL
+)

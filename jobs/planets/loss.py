@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from campaign_jobs.training.device import sent
 from campaign_models.magma import Output
 
 CORRELATION, REGIME, ENTROPY, SMOOTHNESS = 0.03, 0.15, 0.001, 0.01
@@ -19,18 +20,21 @@ def horizon_loss(forecast: Tensor, targets: Tensor, storm: Tensor, weights: Tens
     return ((error * valid).sum(dim=0) / valid.sum(dim=0).clamp(min=1)).sum()
 
 
-def _correlations(rows: Tensor) -> Tensor:
-    centred = rows - rows.mean(dim=0)
-    unit = centred * (centred.square().mean(dim=0) + 1e-8).rsqrt()
-    return unit.T @ unit / len(rows)
+def _correlations(rows: Tensor, share: Tensor) -> Tensor:
+    """Of the columns of `rows`, in which each row has its `share` [rows, 1]."""
+    centred = rows - (share * rows).sum(dim=0)
+    unit = centred * ((share * centred.square()).sum(dim=0) + 1e-8).rsqrt()
+    return unit.T @ (share * unit)
 
 
 def correlation_loss(forecast: Tensor, targets: Tensor) -> Tensor:
     """The distance between the outputs' correlations in forecasts and in targets, both [rows, outputs]."""
-    valid = ~targets[:, 0].isnan()
-    if valid.sum() < FEWEST_ROWS:
-        return forecast.new_zeros(())
-    return F.mse_loss(_correlations(forecast[valid]), _correlations(targets[valid]))
+    # Masked rows are weighted by 0. Leaving them out would make the host wait for their number.
+    valid = ~targets[:, :1].isnan()
+    count = valid.sum()
+    share = valid.to(targets.dtype) / count.clamp(min=1)
+    distance = F.mse_loss(_correlations(forecast, share), _correlations(targets.nan_to_num(), share))
+    return distance * (count >= FEWEST_ROWS)
 
 
 def smoothness(forecast: Tensor, shuffle: bool) -> Tensor:
@@ -59,13 +63,15 @@ def total_loss(
 ) -> Tensor:
     """The loss of an output [T, N, ...]. `share` is the storm share in training, and None in evaluation.
 
-    A network without gates is a baseline, and has the horizon terms alone.
+    A network without gates is a baseline, and has the horizon terms alone. Give `storm` on the host,
+    which then chooses the rows without waiting for the card.
     """
     forecast, targets, storm = output.forecast.flatten(0, 1), targets.flatten(0, 1), storm.flatten()
     if output.entropy is None:
-        return horizon_loss(forecast, targets, storm, weights)
+        return horizon_loss(forecast, targets, sent(storm, forecast.device), weights)
     rows = oversample(storm, share or 0.0)
-    forecast, targets, storm = forecast[rows], targets[rows], storm[rows]
+    rows, storm = sent(rows, forecast.device), sent(storm[rows], forecast.device)
+    forecast, targets = forecast[rows], targets[rows]
     middle = forecast.shape[1] // 2
     loss = (
         horizon_loss(forecast, targets, storm, weights)

@@ -18,6 +18,7 @@ from campaign_jobs.planets.loss import total_loss
 from campaign_jobs.planets.periods import Period
 from campaign_jobs.planets.scores import Forecasts
 from campaign_jobs.planets.task import ForecastParams, Part
+from campaign_jobs.training.device import sent
 from campaign_jobs.training.trainer import Fit, Trainer
 from campaign_models.magma import CONTEXT, Magma, Output, Persistence, Sizes, split_features
 from campaign_models.magma_graph import Edge, Lattice
@@ -41,7 +42,7 @@ class Batch:
     column: Tensor
     similar: Tensor
     targets: Tensor
-    flag: Tensor
+    flag: Tensor  # on the host, which draws the loss's rows by it
     context: int
 
 
@@ -108,7 +109,10 @@ class Network:
                     slices[name][first:stop] for name in ("features", "column", "similar", "targets", "flag")
                 )
                 features, column, similar, targets, flag = (
-                    torch.from_numpy(np.array(field)).to(self.trainer.device) for field in fields
+                    torch.from_numpy(np.array(field)) for field in fields
+                )
+                features, column, similar, targets = (
+                    sent(field, self.trainer.device) for field in (features, column, similar, targets)
                 )
                 seen = start - first
                 yield Batch(features, column, similar.long(), targets[seen:], flag[seen:], seen)
@@ -173,7 +177,7 @@ class Network:
         for batch in self.batches(period, train[: self.params.batch_size], 0):
             self.lattice(batch.similar).edges()  # refuses a graph that is not causal
         fit = yield from self.trainer.fit(
-            self.model, self.loss, train, val, shuffle=False, before_epoch=self._before_epoch
+            self.model, self.loss, train, val, shuffle=False, from_disk=True, before_epoch=self._before_epoch
         )
         if fit is None:
             raise Stopped
@@ -193,7 +197,7 @@ class Network:
         for samples in torch.split(torch.arange(period.slices), self.trainer.eval_batch_size):
             if self.trainer.run.stopping:
                 raise Stopped
-            found.append(self.trainer.predict(self.model, forward, samples).cpu().numpy())
+            found.append(self.trainer.predict(self.model, forward, samples, from_disk=True).cpu().numpy())
             yield
         rows, shape = np.concatenate(found), self.graph.slices(period)["targets"].shape
         size = shape[2] * shape[3]

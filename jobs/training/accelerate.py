@@ -1,4 +1,4 @@
-"""CUDA graphs and torch.compile. Both are off by default: neither has been run on a GPU."""
+"""CUDA graphs, which a trial chooses, and torch.compile and mixed precision, which a manifest does."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -20,6 +21,14 @@ WARM_UP_CALLS = 2  # before a capture, so that compilation and lazy set-up happe
 Capture = Callable[[Callable[[], Tensor]], tuple[Callable[[], object], Tensor]]
 
 log = logging.getLogger(__name__)
+
+
+def can_replay(device: torch.device) -> bool:
+    return device.type == "cuda"
+
+
+def lane(device: torch.device, seed: int, graphs: bool) -> Lane:
+    return (GraphLane if graphs and can_replay(device) else Lane)(device, seed)
 
 
 def replayed(
@@ -84,6 +93,23 @@ class GraphLane(Lane):
 
     def join(self) -> None:
         torch.cuda.synchronize(self.stream.device)
+
+
+def keep_rnns_in_float32(model: nn.Module, device: torch.device) -> None:
+    """Autocast runs cuDNN's RNNs in float16 even when asked for bf16, and small gradients would vanish."""
+    outside: list[bool] = []
+
+    def enter(rnn: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+        outside.append(torch.is_autocast_enabled(device.type))
+        torch.set_autocast_enabled(device.type, False)
+        return (inputs[0].float(), *inputs[1:])
+
+    for module in model.modules():
+        if isinstance(module, nn.RNNBase):
+            module.register_forward_pre_hook(enter)
+            module.register_forward_hook(
+                lambda *_: torch.set_autocast_enabled(device.type, outside.pop()), always_call=True
+            )
 
 
 @functools.cache

@@ -22,8 +22,12 @@ class Adam:
         self.params = params
         self.weights: list[Tensor] = [weight for weight in model.parameters() if weight.requires_grad]
         self.fused = params.fused_adam or device.type == "cpu"
-        self.captured = params.cuda_graphs and device.type == "cuda"
-        self.rate: Tensor | float = torch.tensor(params.lr, device=device) if self.captured else params.lr
+        # On a card, eager steps too use the arithmetic that a graph needs, so that both give the same bits.
+        self.captured = device.type == "cuda"
+        self.rate: Tensor | float = params.lr
+        if self.captured or device.type == "cpu":  # a replay sees only changes to tensors
+            dtype = torch.float32 if self.captured else torch.float64
+            self.rate = torch.tensor(params.lr, dtype=dtype, device=device)
 
         sizes = [weight.numel() for weight in self.weights]
         self.gradient = self.weights[0].new_zeros(sum(sizes))

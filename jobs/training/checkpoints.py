@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from campaign import InputError, replacing
+from campaign_jobs.formats import check_format
 
 FORMAT = 1
 SECONDS_APART = 60.0  # the most work that a killed run loses, unless the disk is slow
@@ -49,12 +50,10 @@ class Checkpoints:
             except (RuntimeError, EOFError, OSError, pickle.UnpicklingError):
                 log.warning("%s is damaged and is ignored. Training repeats the work that it held.", path)
                 return None
-        if content.get("format") != FORMAT:
-            raise InputError(
-                f"{path} has format {content.get('format')}, and this release reads format {FORMAT}. "
-                "Upgrade campaign, or delete the file to train again."
-            )
-        if changed := [name for name, value in content["setup"].items() if self._setup.get(name) != value]:
+        check_format(path, content.get("format"), FORMAT)
+        if changed := [
+            name for name, value in self._setup.items() if content["setup"].get(name, value) != value
+        ]:
             raise InputError(
                 f"{path} is from a training with other settings ({', '.join(changed)}). "
                 "Use another folder, or delete the file to train again."

@@ -3,41 +3,78 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
-import logging
 import os
+import subprocess
 from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from torch import Tensor
 
-from campaign import InputError
+from campaign import InputError, NodeFault
 from campaign_jobs.training.params import TrainingParams
 
 Batched = Callable[[Tensor], Tensor]  # takes the sample numbers of one batch
 
-log = logging.getLogger(__name__)
+
+def _driver() -> str:
+    command = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
+    try:
+        said = subprocess.run(command, capture_output=True, text=True, timeout=30, check=True).stdout
+        card, version = said.splitlines()[0].rsplit(", ", 1)
+    except (OSError, subprocess.SubprocessError, IndexError, ValueError):
+        return "no NVIDIA driver that answers nvidia-smi"
+    return f"driver {version} for its {card}"
 
 
-def choose(params: TrainingParams) -> torch.device:
-    """The run's device, with torch set to give repeatable results on it."""
+@functools.cache  # later seeds in the process must not blame the node for what earlier ones did
+def _card_fault() -> str:
+    """Why the card cannot compute, or nothing if it can. A card that is too old fails only at a kernel."""
+    try:
+        square = torch.ones(2, 2, device="cuda")
+        (square @ square).sum().item()
+    except (RuntimeError, AssertionError) as error:  # a build without CUDA raises the second
+        return str(error).strip().splitlines()[0].split(". ")[0].removesuffix(".")
+    return ""
+
+
+def choose(params: TrainingParams, gpus: int) -> torch.device:
+    """The device of a run that was given so many `gpus`, with torch set to give repeatable results on it."""
     torch.set_num_threads(params.threads)
     if params.device == "cpu":
         return torch.device("cpu")
-    if not torch.cuda.is_available():
-        reason = f"torch {torch.__version__} finds no CUDA device"
-        if params.device == "cuda":
-            raise InputError(f"device is 'cuda', but {reason}. Request a GPU, or set device to 'auto'.")
-        if os.environ.get("CUDA_VISIBLE_DEVICES"):
-            log.warning("This run was given a GPU, but %s. Training on the CPU.", reason)
-        return torch.device("cpu")
+    # CUDA reads these as it starts. Streams beyond the default 8 connections would wait for each other.
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
+    if params.device == "auto" and not gpus and not torch.cuda.is_available():
+        return torch.device("cpu")
+    if fault := _card_fault():
+        build = f"built for CUDA {torch.version.cuda}" if torch.version.cuda else "built without CUDA"
+        facts = f"torch {torch.__version__} is {build}, and this node has {_driver()} ({fault})"
+        if gpus:
+            raise NodeFault(
+                f"The run's GPU does not work: {facts}. Install a torch that suits the driver, "
+                "or set params.device=cpu."
+            )
+        raise InputError(f"No GPU works here: {facts}. Request one, or set params.device=cpu.")
     torch.use_deterministic_algorithms(True, warn_only=True)
     torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+    # Under `warn_only`, the fused attention kernels keep a backward pass that does not repeat.
+    torch.backends.cuda.enable_flash_sdp(False)
+    torch.backends.cuda.enable_mem_efficient_sdp(False)
+    torch.backends.cuda.enable_cudnn_sdp(False)
     torch.backends.cudnn.benchmark = False
     torch.backends.cudnn.allow_tf32 = params.precision != "fp32"
     torch.set_float32_matmul_precision("highest" if params.precision == "fp32" else "high")
     return torch.device("cuda", torch.cuda.current_device())
+
+
+def sent(tensor: Tensor, device: torch.device) -> Tensor:
+    """A host tensor on `device`. A plain `to` would make the host wait until the card has caught up."""
+    if device.type == "cuda" and tensor.is_cpu:
+        tensor = tensor.pin_memory()
+    return tensor.to(device, non_blocking=True)
 
 
 class Lane:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
 from campaign import Params
+
+TRIAL = "campaign_jobs.training.trial:trial"  # for `Task(trial=...)`
 
 
 class TrainingParams(Params):
@@ -29,8 +31,13 @@ class TrainingParams(Params):
     # Sums are split by thread, so the count is part of the experiment and not taken from the machine.
     threads: PositiveInt = 1
 
-    # None of these has been run on a GPU. A CPU ignores all but `compile`.
+    cuda_graphs: bool | None = None  # None leaves it to the trial
+
+    # These change the bits, so no trial chooses them. A CPU ignores all but `compile`.
     compile: bool = False
-    cuda_graphs: bool = False
     fused_adam: bool = False
     precision: Literal["fp32", "tf32", "bf16"] = "fp32"
+
+    def identity(self) -> dict[str, Any]:
+        """A trial's way gives the eager bits. Stored runs with `cuda_graphs: true` keep their own ids."""
+        return super().identity() | {"cuda_graphs": bool(self.cuda_graphs)}

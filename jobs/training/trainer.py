@@ -10,6 +10,7 @@ forecast = trainer.predict(model, lambda rows: model(x[rows]), test_rows)
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Generator, Mapping
 from dataclasses import asdict, dataclass, field
@@ -19,10 +20,10 @@ import torch
 from torch import Tensor, nn
 
 from campaign import Diverged, InputError, Run
-from campaign_jobs.training.accelerate import GraphLane, compile_model
+from campaign_jobs.training import accelerate
 from campaign_jobs.training.adam import Adam
 from campaign_jobs.training.checkpoints import Checkpoints
-from campaign_jobs.training.device import Batched, Lane, choose
+from campaign_jobs.training.device import Batched, choose
 from campaign_jobs.training.params import TrainingParams
 
 # Takes a batch's sample numbers. Gives the mean loss, or for masked targets (sum, number of terms).
@@ -44,6 +45,15 @@ class Fit:
         return len(self.history)
 
 
+@dataclass(eq=False)
+class Ready(BaseException):
+    """In a trial, `fit` raises this instead of training, and the trial calls `epoch` itself."""
+
+    training: Training
+    epoch: Callable[[], Generator[None, None, bool]]
+    shuffled: bool
+
+
 def finish(task: Generator[None, None, Result]) -> Result:
     """Run a task, or `Trainer.fit`, to its end with no other run taking turns."""
     while True:
@@ -60,23 +70,26 @@ class Trainer:
     def __init__(self, run: Run, params: TrainingParams) -> None:
         self.run = run
         self.params = params
-        self.device = choose(params)
-        graphs = params.cuda_graphs and self.device.type == "cuda"
-        self.lane = (GraphLane if graphs else Lane)(self.device, run.seed)
+        self.device = choose(params, run.gpus)
+        self.way = run.way or {}
+        graphs = self.way.get("graphs", False) if params.cuda_graphs is None else params.cuda_graphs
+        self.lane = accelerate.lane(self.device, run.seed, graphs)
+        self.mixed = params.precision == "bf16" and self.device.type == "cuda"
         self.eval_batch_size = params.eval_batch_size or params.batch_size
 
     def build(self, make: Callable[[], Model]) -> Model:
         """Call `make` with the run's own random numbers, and move its model to the device."""
         with self.lane.turn("build"):
             model = make().to(self.device)
+            if self.mixed:
+                accelerate.keep_rnns_in_float32(model, self.device)
             if self.params.compile:
-                compile_model(model, self.device, self.run.cache)
+                accelerate.compile_model(model, self.device, self.run.cache)
         self.lane.join()
         return model
 
     def autocast(self) -> torch.autocast:
-        enabled = self.params.precision == "bf16" and self.device.type == "cuda"
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=enabled)
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.mixed)
 
     def fit(
         self,
@@ -86,6 +99,7 @@ class Trainer:
         val: Tensor,
         *,
         shuffle: bool = True,
+        from_disk: bool = False,
         before_epoch: Callable[[int], object] = lambda epoch: None,
         extras: Callable[[], Mapping[str, SupportsFloat]] = dict,
     ) -> Generator[None, None, Fit | None]:
@@ -94,23 +108,33 @@ class Trainer:
         `train` and `val` list sample numbers; `loss` gets a batch of them on the device, and can tell the two
         apart by `model.training`. `before_epoch` is called again if a run resumes inside that epoch. `extras`
         adds to the epoch's log. Returns None if the run was asked to stop.
+
+        A `loss` that reads its batch `from_disk` gets the sample numbers on the host, and is never captured.
         """
         for name, samples in (("training", train), ("validation", val)):
             if not len(samples):
                 raise InputError(f"There are no {name} samples. The data is too short for these settings.")
-        setup = self.params.model_dump(mode="json", include=set(TrainingParams.model_fields))
+        # The way is left out, so that a run can resume on a card where another is fastest.
+        setup = self.params.model_dump(
+            mode="json", include=set(TrainingParams.model_fields) - {"cuda_graphs"}
+        )
         setup |= {"seed": self.run.seed, "samples": [len(train), len(val)]}
         files = Checkpoints(self.run.dir, setup)
         if (done := files.read(files.best)) is None:
-            training = _Training(self, files, model, loss, train.to(self.device), val.to(self.device))
+            if not from_disk:
+                train, val = train.to(self.device), val.to(self.device)
+            training = Training(self, files, model, loss, train, val)
             # Not kept in `training`: a reference cycle would hold the card's memory after the run ends.
-            step, validate = (
-                self.lane.prepare(training.step, training.changes),
-                self.lane.prepare(training.validate),
-            )
+            step: Batched = training.step
+            validate: Batched = training.validate
+            if not from_disk:
+                step, validate = self.lane.prepare(step, training.changes), self.lane.prepare(validate)
+            epoch = functools.partial(training.epoch, step, validate, shuffle, before_epoch, extras)
             self.lane.join()
+            if self.way.get("rehearsal"):
+                raise Ready(training, epoch, shuffle)
             while not training.over:
-                if not (yield from training.epoch(step, validate, shuffle, before_epoch, extras)):
+                if not (yield from epoch()):
                     training.save()
                     return None
             self.lane.join()
@@ -121,23 +145,21 @@ class Trainer:
         model.eval()
         return Fit(**done["fit"])
 
-    def predict(self, model: nn.Module, forward: Batched, samples: Tensor) -> Tensor:
-        """Join what `forward` gives for each batch of `samples`, in evaluation mode, on the device."""
+    def predict(
+        self, model: nn.Module, forward: Batched, samples: Tensor, *, from_disk: bool = False
+    ) -> Tensor:
+        """Join what `forward` gives for each batch of `samples`, in evaluation mode, on the device.
 
-        @torch.no_grad()
-        def evaluate(batch: Tensor) -> Tensor:
-            with self.autocast():
-                output = forward(batch)
-            return output.float() if output.dtype == torch.bfloat16 else output
-
+        It always runs eagerly, since no trial has seen `forward`.
+        """
         model.eval()
-        prepared = self.lane.prepare(evaluate)
-        batches = torch.split(samples.to(self.device), self.eval_batch_size)
+        batches = torch.split(samples if from_disk else samples.to(self.device), self.eval_batch_size)
         self.lane.join()
         outputs = []
         for number, batch in enumerate(batches):
-            with self.lane.turn("predict", number):
-                outputs.append(prepared(batch))
+            with self.lane.turn("predict", number), torch.no_grad(), self.autocast():
+                output = forward(batch)
+                outputs.append(output.float() if output.dtype == torch.bfloat16 else output)
         self.lane.join()
         return torch.cat(outputs)
 
@@ -146,7 +168,7 @@ def _on_cpu(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {name: tensor.to("cpu", copy=True) for name, tensor in tensors.items()}
 
 
-class _Training:
+class Training:
     """Everything that changes during a fit. It can be saved between any two steps."""
 
     def __init__(

@@ -1,12 +1,13 @@
 import gc
+import itertools
 import math
+import sys
 import weakref
 
 import pytest
 import torch
 from small_models import NAMES, small
-from torch.fx.experimental.proxy_tensor import make_fx
-from toy_training import network, stop_after, task, together
+from toy_training import network, stop_after, task, together, trace
 
 from campaign import Diverged, Run
 from campaign_jobs.training import accelerate
@@ -14,10 +15,11 @@ from campaign_jobs.training.adam import Adam
 from campaign_jobs.training.device import Lane
 from campaign_jobs.training.params import TrainingParams
 from campaign_jobs.training.trainer import Trainer, finish
+from campaign_models.recurrent import Recurrent
 
 gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 DATA = torch.randn(14, 5, 4, 3, generator=torch.Generator().manual_seed(0))
-TUNED = {"cuda_graphs": True, "fused_adam": True, "precision": "tf32", "compile": True}
+TUNED = {"cuda_graphs": True, "fused_adam": True, "precision": "tf32"}
 
 
 def stations(run, name, gain=1.0):
@@ -36,17 +38,6 @@ def stations(run, name, gain=1.0):
     return fit.history, trainer.predict(model, lambda rows: model(data[rows, :3]), torch.arange(8)).tolist()
 
 
-def trace(work):
-    """What a CUDA graph does, on a CPU: replay fixed operations on fixed tensors, with no Python between.
-
-    Like a capture, it fails if the host reads a value.
-    """
-    operations = make_fx(work)()
-    with torch.no_grad():
-        output = torch.empty_like(operations())
-    return torch.no_grad()(lambda: output.copy_(operations())), output
-
-
 @pytest.mark.parametrize("name", NAMES)
 def test_whole_steps_can_be_captured_and_replayed_with_the_same_bits(tmp_path, monkeypatch, name):
     eager = finish(stations(Run({}, 1, tmp_path / "eager"), name))
@@ -59,7 +50,7 @@ def test_whole_steps_can_be_captured_and_replayed_with_the_same_bits(tmp_path, m
 
     monkeypatch.setattr(Lane, "prepare", prepare)
     assert finish(stations(Run({}, 1, tmp_path / "replayed"), name)) == eager
-    assert len(captures) == 4  # two sizes of training batch, validation, prediction
+    assert len(captures) == 3  # two sizes of training batch, and validation
 
 
 def test_the_host_reads_nothing_inside_an_epoch(tmp_path):
@@ -89,19 +80,36 @@ def test_a_finished_seed_frees_its_memory_at_once(tmp_path):
         gc.enable()
 
 
-def test_the_unfused_optimiser_of_a_gpu_takes_the_same_steps():
+def test_the_optimiser_of_a_card_takes_a_cpus_steps(monkeypatch):
+    monkeypatch.setattr(
+        sys.modules["torch.optim.adam"], "_get_capturable_supported_devices", lambda **_: ["cpu"]
+    )
     weights = []
-    for fused in (True, False):
+    for captured in (False, True):
         torch.manual_seed(0)
         model = torch.nn.Linear(3, 2)
-        adam = Adam(model, TrainingParams(lr=0.1, weight_decay=0.1), torch.device("cpu"))
-        adam.fused = fused
-        for _ in range(3):
+        adam = Adam(model, TrainingParams(lr=0.1, weight_decay=0.1, lr_milestones=[2]), torch.device("cpu"))
+        if captured:
+            adam.fused, adam.captured, adam.rate = False, True, torch.tensor(0.0)
+        for epoch in (1, 2, 3):
+            adam.schedule(epoch)
             loss = model(DATA).square().mean()
             adam.backward(loss, add=False)
             adam.step(loss)
         weights.append(model.weight)
     torch.testing.assert_close(*weights)
+
+
+def test_recurrent_layers_stay_in_float32_under_mixed_precision():
+    model = Recurrent("gru", 3, layers=2).eval()
+    plain, seen = model.layers(DATA[:, 0].bfloat16().float())[0], []
+    accelerate.keep_rnns_in_float32(model, torch.device("cpu"))
+    model.layers.register_forward_hook(lambda rnn, inputs, outputs: seen.append(outputs[0]))
+    with torch.autocast("cpu", torch.bfloat16):
+        with pytest.raises(RuntimeError):
+            model(DATA[:, 0, :, :2])
+        assert model(DATA[:, 0].bfloat16()).dtype == torch.bfloat16
+    assert torch.equal(*seen, plain)
 
 
 def test_a_cpu_ignores_the_gpu_options(tmp_path):
@@ -145,9 +153,13 @@ def test_a_node_with_no_compiler_says_so_and_runs_eagerly(tmp_path, monkeypatch,
 
 @gpu
 @pytest.mark.parametrize(
-    "options", [{}, {"cuda_graphs": True}, TUNED, TUNED | {"precision": "bf16"}], ids=str
+    ("name", "options"),
+    [
+        *itertools.product(NAMES, [{}, {"cuda_graphs": True}, TUNED, TUNED | {"precision": "bf16"}]),
+        ("agcrn", TUNED | {"compile": True}),  # of one model only, since it takes a minute
+    ],
+    ids=str,
 )
-@pytest.mark.parametrize("name", NAMES)
 def test_on_a_gpu_a_seed_is_the_same_alone_in_company_and_resumed(tmp_path, name, options):
     def run(seed, folder, **more):
         return Run(options | {"device": "cuda"}, seed, tmp_path / folder, cache=tmp_path, **more)
@@ -165,10 +177,19 @@ def test_on_a_gpu_a_seed_is_the_same_alone_in_company_and_resumed(tmp_path, name
 
 
 @gpu
-@pytest.mark.parametrize("fused", [False, True])
-def test_on_a_gpu_graphs_follow_the_eager_run_and_its_schedule(tmp_path, fused):
-    graphs = {"device": "cuda", "cuda_graphs": True, "fused_adam": fused}
-    eager = finish(task(Run({"device": "cuda"}, 1, tmp_path / "eager")))
-    replayed = finish(task(Run(graphs, 1, tmp_path / "graphs")))
-    for ours, expected in zip(replayed[0].history, eager[0].history, strict=True):
-        assert ours == pytest.approx(expected, rel=0.02)
+@pytest.mark.parametrize("name", NAMES)
+def test_on_a_gpu_graphs_give_the_eager_bits_through_a_schedule(tmp_path, name):
+    params = {"device": "cuda", "lr_milestones": [1]}
+    eager = finish(stations(Run(params, 1, tmp_path / "eager"), name))
+    assert finish(stations(Run(params, 1, tmp_path / "graphs", way={"graphs": True}), name)) == eager
+
+
+@gpu
+def test_on_a_gpu_attention_repeats(tmp_path):
+    trainer = Trainer(Run({}, 1, tmp_path), TrainingParams(device="cuda"))
+    attention = trainer.build(lambda: torch.nn.MultiheadAttention(64, 2))
+    x = torch.randn(2048, 1, 64, device="cuda", requires_grad=True)
+    first, second = (
+        torch.autograd.grad(attention(x, x, x, need_weights=False)[0].square().sum(), x)[0] for _ in range(2)
+    )
+    assert torch.equal(first, second)

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from toy_training import TRAIN, VAL, X, Y, stop_after, task, together
 
-from campaign import Diverged, InputError, Run
+from campaign import Diverged, InputError, NodeFault, Run
 from campaign_jobs.training import checkpoints
 from campaign_jobs.training.params import TrainingParams
 from campaign_jobs.training.trainer import Trainer, finish
@@ -182,9 +182,22 @@ def test_masked_losses_are_pooled_over_observed_targets(tmp_path):
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
-def test_a_missing_gpu_is_an_error_or_a_warning(tmp_path, monkeypatch, caplog):
-    with pytest.raises(InputError, match="finds no CUDA device"):
+def test_a_card_that_does_not_work_is_an_error_that_names_driver_and_build(tmp_path, monkeypatch):
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'NVIDIA L40S, 535.104.05'")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    given = Run({}, 0, tmp_path, gpus=1)
+    with pytest.raises(NodeFault, match=r"driver 535\.104\.05 for its NVIDIA L40S") as raised:
+        Trainer(given, TrainingParams())
+    assert f"torch {torch.__version__} is built" in str(raised.value)
+    assert Trainer(given, TrainingParams(device="cpu")).device.type == "cpu"
+
+    (tmp_path / "nvidia-smi").unlink()
+    with pytest.raises(InputError, match=r"No GPU works here.*no NVIDIA driver"):
         Trainer(Run({}, 0, tmp_path), TrainingParams(device="cuda"))
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
     assert Trainer(Run({}, 0, tmp_path), TrainingParams()).device.type == "cpu"
-    assert "Training on the CPU" in caplog.text
+
+
+def test_the_trials_way_is_no_part_of_a_runs_identity():
+    identities = [TrainingParams(cuda_graphs=value).identity() for value in (None, False)]
+    assert identities == 2 * [TrainingParams(cuda_graphs=False).model_dump()]
