@@ -19,13 +19,12 @@ Batched = Callable[[Tensor], Tensor]  # takes the sample numbers of one batch
 
 
 def _driver() -> str:
-    command = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
+    command = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
     try:
         said = subprocess.run(command, capture_output=True, text=True, timeout=30, check=True).stdout
-        card, version = said.splitlines()[0].rsplit(", ", 1)
-    except (OSError, subprocess.SubprocessError, IndexError, ValueError):
-        return "no NVIDIA driver that answers nvidia-smi"
-    return f"driver {version} for its {card}"
+        return f"Driver {said.split()[0]}"
+    except (OSError, subprocess.SubprocessError, IndexError):
+        return "A driver that does not answer nvidia-smi"
 
 
 @functools.cache  # later seeds in the process must not blame the node for what earlier ones did
@@ -50,14 +49,12 @@ def choose(params: TrainingParams, gpus: int) -> torch.device:
     if params.device == "auto" and not gpus and not torch.cuda.is_available():
         return torch.device("cpu")
     if fault := _card_fault():
-        build = f"built for CUDA {torch.version.cuda}" if torch.version.cuda else "built without CUDA"
-        facts = f"torch {torch.__version__} is {build}, and this node has {_driver()} ({fault})"
+        # Driver and build come first, since `status` shows only the start of the line.
+        build = f"for CUDA {torch.version.cuda}" if torch.version.cuda else "without CUDA"
+        facts = f"{_driver()} and torch {torch.__version__} {build} give no working GPU ({fault})"
         if gpus:
-            raise NodeFault(
-                f"The run's GPU does not work: {facts}. Install a torch that suits the driver, "
-                "or set params.device=cpu."
-            )
-        raise InputError(f"No GPU works here: {facts}. Request one, or set params.device=cpu.")
+            raise NodeFault(f"{facts}. Install a torch that suits the driver, or set params.device=cpu.")
+        raise InputError(f"{facts}. Request a GPU, or set params.device=cpu.")
     torch.use_deterministic_algorithms(True, warn_only=True)
     torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
     # Under `warn_only`, the fused attention kernels keep a backward pass that does not repeat.

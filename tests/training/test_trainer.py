@@ -183,17 +183,17 @@ def test_masked_losses_are_pooled_over_observed_targets(tmp_path):
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
 def test_a_card_that_does_not_work_is_an_error_that_names_driver_and_build(tmp_path, monkeypatch):
-    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'NVIDIA L40S, 535.104.05'")
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 535.104.05")
     (tmp_path / "nvidia-smi").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     given = Run({}, 0, tmp_path, gpus=1)
-    with pytest.raises(NodeFault, match=r"driver 535\.104\.05 for its NVIDIA L40S") as raised:
+    with pytest.raises(NodeFault, match=r"Driver 535\.104\.05 and") as raised:
         Trainer(given, TrainingParams())
-    assert f"torch {torch.__version__} is built" in str(raised.value)
+    assert f"torch {torch.__version__} " in str(raised.value)
     assert Trainer(given, TrainingParams(device="cpu")).device.type == "cpu"
 
     (tmp_path / "nvidia-smi").unlink()
-    with pytest.raises(InputError, match=r"No GPU works here.*no NVIDIA driver"):
+    with pytest.raises(InputError, match=r"does not answer nvidia-smi.*Request a GPU"):
         Trainer(Run({}, 0, tmp_path), TrainingParams(device="cuda"))
     assert Trainer(Run({}, 0, tmp_path), TrainingParams()).device.type == "cpu"
 

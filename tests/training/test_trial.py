@@ -189,7 +189,7 @@ def test_on_a_cpu_seeds_share_a_process_unless_they_disturb_each_other(tmp_path,
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
 def test_a_dead_card_is_the_nodes_fault_and_no_answer(tmp_path):
-    with pytest.raises(NodeFault, match="GPU does not work"):
+    with pytest.raises(NodeFault, match="no working GPU"):
         trial.trial(trial_run(tmp_path, {"device": "auto"}, gpus=1))
     assert not list(tmp_path.glob("cache/*/way.json"))
 
