@@ -21,8 +21,8 @@ COLLAPSED_CELL = [*np.round(np.linspace(2.082, 2.162, 9), 3).tolist(), 5.003]
 FACTORS = {"learned graph": ["agcrn", "mtgode"], "continuous time": ["mtgode", "stgode"]}
 
 
-def empty(path):
-    folder = Folder(path / "trial")
+def empty(path, name="trial"):
+    folder = Folder(path / name)
     folder.make()
     return Results(folder, {}, [])
 

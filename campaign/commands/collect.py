@@ -10,23 +10,24 @@ import textwrap
 
 import click
 
-MOST_FINDINGS = 16  # for each group; the report has all
-
 
 @click.command("collect")
 @click.argument("name", required=False)
-def command(name: str | None) -> None:
-    """Write a campaign's report.
+@click.argument("others", nargs=-1, metavar="[OTHER]...")
+def command(name: str | None, others: tuple[str, ...]) -> None:
+    """Write a campaign's report, and print its summary.
 
     It comes as HTML, Markdown, CSVs, LaTeX tables and figures.
 
     It works on an unfinished campaign too, and names what is missing. NAME defaults to the campaign submitted
-    last. The exit status is 1 if a part of the report could not be made.
+    last. The groups of each OTHER campaign are ranked with those of NAME that share their metric. The exit
+    status is 1 if a part of the report could not be made.
 
     \b
     Example:
       campaign collect
       campaign collect full
+      campaign collect method baseline
     """
     # The matrices are small, and a login node's many cores are not ours to fill.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -36,8 +37,9 @@ def command(name: str | None) -> None:
     from campaign.report.build import write
 
     results = read(name)
-    page = write(results)
-    width = min(shutil.get_terminal_size().columns, 110)
+    page = write(results, others=[read(other) for other in others])
+    # In a pipe a sentence stays on one line, so that grep finds it.
+    width = min(shutil.get_terminal_size().columns, 110) if sys.stdout.isatty() else sys.maxsize
 
     def say(text: str, mark: str = "") -> None:
         indent = " " * len(mark)
@@ -45,21 +47,12 @@ def command(name: str | None) -> None:
             textwrap.fill(text, width, initial_indent=mark, subsequent_indent=indent, break_on_hyphens=False)
         )
 
-    say(f"{page.title}. {page.subtitle}")
-    for warning in page.warnings:
-        say(warning, "Note: ")
-    for group, findings in page.findings.items():
-        click.secho(f"\n{group}" if group else "", bold=True)
-        if page.notes.get(group):
-            say(page.notes[group], "Note: ")
-        for sentence, _ in findings[:MOST_FINDINGS]:
-            say(sentence, "- ")
-        if len(findings) > MOST_FINDINGS:
-            click.echo(f"  ({len(findings) - MOST_FINDINGS} more in the report)")
+    click.secho(page.title, bold=True)
+    if page.note:
+        say(page.note, "Note: ")
+    for sentence in page.summary:
+        say(sentence, "- ")
     click.echo(f"\nReport: {results.folder.report / 'report.html'}")
-    click.echo(
-        "Beside it: report.md, runs.csv, cells.csv, comparisons.csv, failures.csv, tables/ and figures/"
-    )
     for problem in page.problems:
         click.echo(f"\n{problem.trace}Error: {problem.message}", err=True)
     if page.problems:

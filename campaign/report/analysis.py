@@ -4,17 +4,23 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
+from typing import Any
+
+import numpy as np
 
 from campaign.report import stats
-from campaign.report.comparing import Comparison, compare_cells
-from campaign.report.grid import Cell, by_condition, cells, condition, describe, judged_by
-from campaign.report.words import label, numbers, spans
+from campaign.report.grid import GREY, PALETTE, Cell, Metric, cells, colours, value_of
+from campaign.report.ranking import Entrant, Ranking, judge
+from campaign.report.study import Benchmark, Rival, Study
+from campaign.report.words import listed, numbers, spans
 from campaign.state.records import Attempt, Group, RunRecord, State
 from campaign.state.results import Results
+from campaign.units import cell_name, label
 
 OUTLIER = "outlier"
+IDENTICAL = "identical"
 
 # What should be the same for all the runs of a cell.
 ORIGINS: dict[str, Callable[[Attempt], str]] = {
@@ -25,18 +31,30 @@ ORIGINS: dict[str, Callable[[Attempt], str]] = {
 
 
 class Analysis:
-    def __init__(self, results: Results, group: Group) -> None:
+    """One group's cells, their statistics, flags and rankings."""
+
+    def __init__(self, results: Results, group: Group, study: Study | None = None) -> None:
         self.results = results
         self.group = group
+        self.study = study or Study(group.name)
         self.cells = cells(results, group.name)
-        self.metric, self.goal = judged_by(group)
+        self.runs = [run for cell in self.cells for run in cell.runs]
+        # A search must not look at its test score.
+        self.metric, self.goal = (
+            (group.select, group.select_goal) if group.select else (group.metric, group.goal)
+        )
+        self._rivals = {
+            rival.cell.runs[0].id: (benchmark, rival)
+            for benchmark in self.study.benchmarks
+            for rival in benchmark.rivals
+            if rival.cell
+        }
 
     @cached_property
     def metrics(self) -> list[str]:
         """Every metric of the group, the headline first."""
         named = [name for name in (self.group.metric, self.group.select) if name]
-        reported = (name for cell in self.cells for run in cell.runs for name in run.metrics)
-        return list(dict.fromkeys([*named, *reported]))
+        return list(dict.fromkeys([*named, *(name for run in self.runs for name in run.metrics)]))
 
     @cached_property
     def summaries(self) -> dict[tuple[Cell, str], stats.Summary]:
@@ -50,34 +68,129 @@ class Analysis:
     def values(self, cell: Cell) -> dict[int, float]:
         return cell.values(self.metric) if self.metric else {}
 
+    def benchmark(self, cell: Cell) -> Benchmark | None:
+        return self._rivals.get(cell.runs[0].id, (None,))[0]
+
+    @cached_property
+    def axes(self) -> list[str]:
+        """The axes that make a condition: all but `compare`, or else those that choose a study's test set."""
+        grid, tests = self.group.grid, _split(self.cells, self.benchmark)
+        if self.group.compare:
+            return [axis for axis in grid if axis != self.group.compare]
+        return [axis for axis in self.varied if not any(_varies(axis, some) for some in tests)]
+
+    @cached_property
+    def varied(self) -> list[str]:
+        """The axes on which the cells differ."""
+        return [axis for axis in self.group.grid if _varies(axis, self.cells)]
+
     @cached_property
     def conditions(self) -> list[list[Cell]]:
-        """The cells that belong side by side. Without a `compare` axis, that is all of them."""
-        return by_condition(self.group, self.cells) if self.group.compare else [self.cells]
+        """The cells that belong side by side."""
+        return _split(self.cells, lambda cell: label(self.condition(cell)))
 
-    @property
-    def axes(self) -> list[str]:
-        """The axes that make a condition."""
-        return [axis for axis in self.group.grid if axis != self.group.compare] if self.group.compare else []
+    def condition(self, cell: Cell) -> dict[str, Any]:
+        return {axis: cell.point[axis] for axis in self.axes}
 
     def where(self, cell: Cell) -> str:
         """The name of the cell's condition, which may be empty."""
-        return describe(condition(self.group, cell)) if self.group.compare else ""
+        return cell_name(self.condition(cell))
 
     def who(self, cell: Cell) -> str:
         """The name of the cell within its condition."""
-        axis = self.group.compare
-        return describe({axis: cell.point[axis]}) if axis else cell.name
+        own = [axis for axis in cell.point if axis not in self.axes]
+        name = cell_name(
+            {axis: cell.point[axis] for axis in [each for each in own if each in self.varied] or own}
+        )
+        return name or (self._rivals[cell.runs[0].id][1].name if self.benchmark(cell) else self.group.name)
 
     def key(self, cell: Cell) -> str:
         """The cell's key in `colours`."""
-        return label(cell.point[self.group.compare]) if self.group.compare else cell.name
+        return label(cell.point[self.group.compare]) if self.group.compare else self.who(cell)
+
+    def entrants(self, members: Sequence[Cell], metric: Metric, rescale: bool = True) -> list[Entrant]:
+        """The cells as they enter a ranking. On the group's own metric, their study's baselines join them."""
+        tests = [
+            test for test in dict.fromkeys(map(self.benchmark, members)) if test and metric == self.metric
+        ]
+        shown = tests[0].shown if rescale and len(tests) == 1 and tests[0].shown else float
+
+        def blocks(rival: Rival | None) -> stats.Floats | None:
+            if not (rival and rival.blocks and len(tests) == 1):
+                return None
+            scores, weights = np.array(rival.blocks, dtype=float)
+            return np.array([list(map(shown, scores)), weights])
+
+        palette = colours(self.results)
+        samples = [{seed: shown(value) for seed, value in cell.values(metric).items()} for cell in members]
+        summaries = stats.summarise_all([list(values.values()) for values in samples])
+        found = []
+        for cell, values, summary in zip(members, samples, summaries, strict=True):
+            rival = self._rivals.get(cell.runs[0].id, (None, None))[1]
+            entrant = Entrant(self.who(cell), values, summary, cell, bool(rival and rival.baseline))
+            entrant.lost, entrant.ignored = missing(cell, metric, lost=True), self.ignored.get(cell, "")
+            entrant.flagged = frozenset(run.seed for run in cell.runs if run.id in self.flags)
+            entrant.blocks, entrant.colour = blocks(rival), palette.get(self.key(cell), PALETTE[0])
+            found.append(entrant)
+        for test in tests:
+            for rival in test.rivals:
+                if not rival.cell and math.isfinite(score := shown(rival.score)):
+                    name = rival.name if len(tests) == 1 else f"{rival.name} ({test.name})"
+                    summary = stats.Summary(1, score, 0.0, iqm=score)
+                    found.append(
+                        Entrant(name, {0: score}, summary, None, True, blocks=blocks(rival), colour=GREY)
+                    )
+        return found
+
+    def rank(self, metric: Metric, goal: str) -> list[Ranking]:
+        """A ranking for each condition, with verdicts."""
+        found = []
+        for members in self.conditions:
+            ranking = Ranking(self.condition(members[0]), self.entrants(members, metric), str(metric), goal)
+            tests = [test for test in dict.fromkeys(map(self.benchmark, members)) if test]
+            if len(tests) > 1:
+                ranking.caveat = "the cells were scored on different test sets"
+            elif tests and metric == self.metric:
+                ranking.score, ranking.rescaled = self.study.score or ranking.score, bool(tests[0].shown)
+                ranking.unit, ranking.caveat = tests[0].unit, tests[0].caveat
+            found.append(ranking)
+        judge(found)
+        return found
 
     @cached_property
-    def comparison(self) -> Comparison | None:
-        if not (self.metric and self.group.compare):
-            return None
-        return compare_cells(self.group, self.cells, self.metric, self.goal)
+    def rankings(self) -> list[Ranking]:
+        """The rankings on the group's own metric, of the conditions in which some cell has a score."""
+        found = self.rank(self.metric, self.goal) if self.metric else []
+        return [each for each in found if any(entrant.cell and entrant.values for entrant in each.entrants)]
+
+    @cached_property
+    def unscored(self) -> list[str]:
+        """The names of the other conditions."""
+        return [self.where(some[0]) for some in self.conditions if not any(map(self.values, some))]
+
+    @cached_property
+    def ignored(self) -> dict[Cell, str]:
+        """Cells whose results are identical across an axis, or seeds, that the command does not mention."""
+        found = defaultdict(list)
+        for axis in self.group.unseen:
+            for cell in self._identical(axis):
+                found[cell].append("the seed" if axis == "seed" else axis)
+        return {
+            cell: f"the results are identical across {listed(names)}, which the command does not mention"
+            for cell, names in found.items()
+        }
+
+    def _identical(self, axis: str) -> Iterator[Cell]:
+        if axis == "seed":
+            yield from (cell for cell in self.cells if self.summary(cell).sd == 0)
+            return
+        for some in _split(self.cells, lambda cell: label({**cell.point, axis: None})):
+            by_seed = _split(
+                [each for cell in some for each in self.values(cell).items()], lambda each: each[0]
+            )
+            shared = [same for same in by_seed if len(same) > 1]
+            if shared and all(len(set(same)) == 1 for same in shared):
+                yield from filter(self.values, some)
 
     @cached_property
     def flags(self) -> dict[str, dict[str, str]]:
@@ -100,8 +213,27 @@ class Analysis:
                     found[run.id] = {OUTLIER: f"{self.metric} is {value}, against {others}"}
         return found
 
+    @cached_property
+    def suspects(self) -> dict[str, dict[str, str]]:
+        """`flags`, and the finished runs of the cells that ignore a setting."""
+        found = dict(self.flags)
+        for cell, why in self.ignored.items():
+            found |= {run.id: {**found.get(run.id, {}), IDENTICAL: why} for run in cell.runs if run.metrics}
+        return found
 
-def absence(run: RunRecord, metric: str | None) -> str:
+
+def _varies(axis: str, some: Sequence[Cell]) -> bool:
+    return len({label(cell.point[axis]) for cell in some}) > 1
+
+
+def _split(items: Sequence[Any], key: Callable[[Any], object]) -> list[list[Any]]:
+    found = defaultdict(list)
+    for item in items:
+        found[key(item)].append(item)
+    return list(found.values())
+
+
+def absence(run: RunRecord, metric: Metric | None) -> str:
     """Why the run gives no value of the metric, or nothing if it does."""
     if run.state is State.FAILED and run.failure:
         return f"failed ({run.failure.cause})"
@@ -109,18 +241,19 @@ def absence(run: RunRecord, metric: str | None) -> str:
         return run.state.value
     if metric is None:
         return ""
-    if metric not in run.metrics:
+    if (value := value_of(run, metric)) is None:
         return "did not report it"
-    return "" if math.isfinite(run.metrics[metric]) else f"reported {run.metrics[metric]}"
+    return "" if math.isfinite(value) else f"reported {value}"
 
 
-def missing(cell: Cell, metric: str | None) -> str:
-    """'seed 44 failed (timeout); seeds 50, 51 pending'."""
+def missing(cell: Cell, metric: Metric | None, lost: bool = False) -> str:
+    """'seed 44 failed (timeout); seeds 50, 51 pending'. With `lost`, only the runs that ran to their end."""
     seeds = defaultdict(list)
     for run in cell.runs:
-        if why := absence(run, metric):
+        if (not lost or run.state in (State.SUCCEEDED, State.FAILED)) and (why := absence(run, metric)):
             seeds[why].append(run.seed)
-    return "; ".join(f"seed{'s' * (len(each) > 1)} {spans(each)} {why}" for why, each in seeds.items())
+    parts = [f"seed{'s' * (len(each) > 1)} {spans(each)} {why}" for why, each in seeds.items()]
+    return listed(parts) if lost else "; ".join(parts)
 
 
 def origins(cell: Cell) -> dict[str, dict[str, list[int]]]:
@@ -136,7 +269,7 @@ def origins(cell: Cell) -> dict[str, dict[str, list[int]]]:
     return found
 
 
-def analyse(results: Results) -> list[Analysis]:
+def analyse(results: Results, studies: Mapping[str, Study] | None = None) -> list[Analysis]:
     """An analysis of each group that has runs."""
-    analyses = (Analysis(results, group) for group in results.groups.values())
+    analyses = (Analysis(results, group, (studies or {}).get(name)) for name, group in results.groups.items())
     return [analysis for analysis in analyses if analysis.cells]

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-import time
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import pandas as pd
+
 from campaign.files import replacing
-from campaign.report import tables
+from campaign.report import first_screen, tables
 from campaign.report.analysis import Analysis, analyse
 from campaign.report.document import Block, Section, Text
 from campaign.report.hooks import Hook, installed
 from campaign.report.markup import csv_text, line
 from campaign.report.page import Page, Problem, encoded, guarded
 from campaign.report.sections import (
+    across,
     cost,
     curves,
     factorial,
@@ -24,27 +25,15 @@ from campaign.report.sections import (
     methods,
     provenance,
     rivals,
-    search,
     seeds,
-    variation,
+    tuning,
 )
-from campaign.report.words import label, listed, spans
-from campaign.state.records import UNFINISHED, State
+from campaign.report.study import Study
+from campaign.report.words import listed, spans
 from campaign.state.results import Results
-from campaign.units import count
+from campaign.units import count, label
 
 INDEX = ".written"  # the files of the last report, so that the next removes its own leftovers and no others
-
-
-def _subtitle(results: Results) -> str:
-    states = Counter(run.state for run in results.runs)
-    text = f"{count(len(results.runs), 'run')}: "
-    text += ", ".join(
-        f"{states[state]:,} {state}" for state in sorted(states, key=lambda s: s != State.SUCCEEDED)
-    )
-    if last := max((attempt.ended or 0 for run in results.runs for attempt in run.attempts), default=0):
-        text += time.strftime(". The last attempt ended on %Y-%m-%d at %H:%M UTC", time.gmtime(last))
-    return text + "."
 
 
 def _design(analysis: Analysis) -> Iterator[Block]:
@@ -53,7 +42,7 @@ def _design(analysis: Analysis) -> Iterator[Block]:
         yield Text(group.note, warning=True)
     text = f"The task is {group.task}" if group.task else "The task is a command"
     text += f", with {count(len(analysis.cells), 'cell')}{' drawn from the grid' if group.sample else ''}"
-    used = {run.seed for cell in analysis.cells for run in cell.runs}
+    used = {run.seed for run in analysis.runs}
     text += f" and seed{'s' * (len(used) > 1)} {spans(used)}."
     for axis, values in group.grid.items():
         text += f" Values of {axis}: {listed(map(label, values), 8)}."
@@ -63,26 +52,31 @@ def _design(analysis: Analysis) -> Iterator[Block]:
     yield Text(text)
 
 
-def _hooked(results: Results, hooks: Mapping[str, Hook], problems: list[Problem]) -> list[Section]:
-    found = []
-    for name, hook in hooks.items():
+def _hooked(
+    results: Results, hooks: Mapping[str, Hook] | None, problems: list[Problem]
+) -> tuple[list[Analysis], list[Section]]:
+    """Run the hooks. Gives the analyses, with what the hooks know of each group, and the hooks' sections."""
+    studies, sections = {}, []
+    for name, hook in (installed(results) if hooks is None else hooks).items():
         with guarded(problems, f"The sections of the report hook '{name}'"):
-            for section in hook(results) or ():
-                if not isinstance(section, Section):
-                    raise TypeError(f"a hook must give Sections, not a {type(section).__name__}")
-                found.append(replace(section, blocks=list(section.blocks)))
-    return found
+            for part in hook(results) or ():
+                if isinstance(part, Study):
+                    studies[part.group] = part
+                elif isinstance(part, Section):
+                    sections.append(replace(part, blocks=list(part.blocks)))
+                else:
+                    raise TypeError(f"a hook must give Sections, not a {type(part).__name__}")
+    return analyse(results, studies), sections
 
 
-def _sections(
-    results: Results, analyses: Sequence[Analysis], hooks: Mapping[str, Hook], problems: list[Problem]
+def _chapters(
+    results: Results, analyses: Sequence[Analysis], added: Sequence[Section], problems: list[Problem]
 ) -> list[Section]:
-    added = _hooked(results, hooks, problems)
     chapters = []
     for analysis in analyses:
         name = analysis.group.name
         blocks = list(_design(analysis))
-        for part in (search, seeds, rivals, variation, factorial, flagged, curves):
+        for part in (rivals, tuning, seeds, factorial, flagged, curves):
             with guarded(problems, f"A section of the group '{name}'"):
                 blocks += part.sections(analysis)
         blocks += [section for section in added if section.group == name]
@@ -112,27 +106,34 @@ def _sweep(folder: Path, current: Sequence[str]) -> None:
     _store(folder, {INDEX: "\n".join(current).encode()})
 
 
-def write(results: Results, hooks: Mapping[str, Hook] | None = None) -> Page:
-    """Write the report folder. A part that cannot be made is left out, and listed in `problems`."""
+def write(results: Results, hooks: Mapping[str, Hook] | None = None, others: Sequence[Results] = ()) -> Page:
+    """Write the report folder, with `others` compared in it. A part that fails is listed in `problems`."""
     folder = results.folder.report
-    analyses = analyse(results)
-    # These come first, so that no fault of a later step can cost them.
-    frames = {
-        "runs.csv": tables.runs_table(results, analyses),
-        "cells.csv": tables.cells_table(analyses),
-        "comparisons.csv": tables.comparisons_table(analyses),
-        "failures.csv": tables.failures_table(results, analyses),
-    }
-    _store(folder, {name: encoded(csv_text(frame)) for name, frame in frames.items()})
+    across.check(results, others)
+    page = Page(f"Campaign {line(results.name)}", line(results.note), problems=[])
 
-    warnings = [line(results.note)] if results.note.strip() else []
-    if any(run.state in UNFINISHED for run in results.runs):
-        warnings.append("The campaign is unfinished, so these findings may change.")
-    notes = {name: line(group.note) for name, group in results.groups.items()}
-    page = Page(f"Campaign {line(results.name)}", _subtitle(results), warnings, notes, problems=[])
-    for section in _sections(
-        results, analyses, installed(results) if hooks is None else hooks, page.problems
-    ):
+    def store(name: str, table: pd.DataFrame) -> None:
+        _store(folder, {name: encoded(csv_text(table))})
+
+    analyses, added = _hooked(results, hooks, page.problems)
+    # These come first, so that no fault of a later step can cost them.
+    store("runs.csv", tables.runs_table(results, analyses))
+    store("cells.csv", tables.cells_table(analyses))
+    store("failures.csv", tables.failures_table(results, analyses))
+    with guarded(page.problems, "comparisons.csv"):
+        store("comparisons.csv", tables.comparisons_table(analyses))
+
+    meetings: list[across.Meeting] = []
+    with guarded(page.problems, "The comparison across groups"):
+        meetings = across.meetings(analyses, [_hooked(other, hooks, page.problems)[0] for other in others])
+    with guarded(page.problems, "The summary"):
+        page.summary = [line(text) for text in first_screen.sentences(results, analyses, meetings)]
+        if picture := first_screen.picture(analyses, meetings):
+            page.lead_with(picture)
+    for meeting in meetings:
+        with guarded(page.problems, "The comparison across groups"):
+            page.add(across.section(meeting))
+    for section in _chapters(results, analyses, added, page.problems):
         page.add(section)
     _store(folder, {**page.files, "report.md": encoded(page.markdown()), "report.html": encoded(page.html())})
     _sweep(folder, list(page.files))

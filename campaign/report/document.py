@@ -28,7 +28,7 @@ class Text:
 
 @dataclass(frozen=True)
 class Finding:
-    """A sentence or two made from the numbers, shown at the top of the report with a link to its section."""
+    """A sentence or two made from the numbers. It stands in its section, and in the list of all findings."""
 
     text: str
 

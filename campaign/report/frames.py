@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from campaign.report.words import label
+from campaign.units import label
 
 Row = tuple[Mapping[str, Any], Sequence[Any]]  # a point of a grid, and a value for each of our columns
 

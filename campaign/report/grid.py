@@ -1,16 +1,16 @@
-"""A group's runs, arranged by cell and by condition."""
+"""A group's runs, arranged by cell."""
 
 from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from campaign.report.words import label, shorten
-from campaign.state.records import Group, RunRecord, State
+from campaign.state.records import RunRecord, State
 from campaign.state.results import Results
+from campaign.units import cell_name, label
 
 # A metric's name, or a function that gives a succeeded run's value.
 Metric = str | Callable[[RunRecord], float | None]
@@ -18,7 +18,6 @@ Metric = str | Callable[[RunRecord], float | None]
 # Okabe and Ito's colours, which stay apart under colour blindness, and then some of Paul Tol's.
 PALETTE = "#0072b2 #e69f00 #009e73 #cc79a7 #56b4e9 #d55e00 #332288 #999933 #882255 #44aa99".split()  # noqa: SIM905
 GREY = "#777777"
-VAGUE = {"none", "yes", "no", "on", "off", "true", "false", "auto", "default", "all"}
 
 
 @dataclass(eq=False)
@@ -30,30 +29,21 @@ class Cell:
 
     @property
     def name(self) -> str:
-        return describe(self.point) or "all runs"
+        return cell_name(self.point) or "all runs"
 
     def values(self, metric: Metric) -> dict[int, float]:
         """The finite values of the succeeded runs, by seed."""
         found = {}
         for run in self.runs:
             if run.state is State.SUCCEEDED:
-                value = run.metrics.get(metric) if isinstance(metric, str) else metric(run)
+                value = value_of(run, metric)
                 if value is not None and math.isfinite(value):
                     found[run.seed] = float(value)
         return found
 
 
-def describe(point: Mapping[str, Any]) -> str:
-    """'agcrn / lr=0.003': a name speaks for itself, and any other value needs its axis."""
-    return " / ".join(
-        value if _is_name(value) else f"{axis}={shorten(label(value), 60)}" for axis, value in point.items()
-    )
-
-
-def _is_name(value: object) -> bool:
-    return (
-        isinstance(value, str) and 1 < len(value) <= 60 and value[0].isalpha() and value.lower() not in VAGUE
-    )
+def value_of(run: RunRecord, metric: Metric) -> float | None:
+    return run.metrics.get(metric) if isinstance(metric, str) else metric(run)
 
 
 def cells(results: Results, group: str) -> list[Cell]:
@@ -71,24 +61,6 @@ def cells(results: Results, group: str) -> list[Cell]:
             seen[key, run.seed] += 1
             found.setdefault((*key, seen[key, run.seed]), Cell(point)).runs.append(run)
     return [found[key] for key in sorted(found)]
-
-
-def judged_by(group: Group) -> tuple[str | None, str]:
-    """The metric and goal that rank a group's cells. A search must not look at its test score."""
-    return (group.select, group.select_goal) if group.select else (group.metric, group.goal)
-
-
-def condition(group: Group, cell: Cell) -> dict[str, Any]:
-    """The cell's values on every axis but the compared one."""
-    return {axis: value for axis, value in cell.point.items() if axis != group.compare}
-
-
-def by_condition(group: Group, members: Iterable[Cell]) -> list[list[Cell]]:
-    """The sets of cells that differ only on the compared axis."""
-    found = defaultdict(list)
-    for cell in members:
-        found[tuple(map(label, condition(group, cell).values()))].append(cell)
-    return list(found.values())
 
 
 def colours(results: Results) -> dict[str, str]:

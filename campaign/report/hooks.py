@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterable
 from importlib.metadata import EntryPoint, entry_points
 
 from campaign.report.document import Section
+from campaign.report.study import Study
 from campaign.state.results import Results
 
-Hook = Callable[[Results], Iterable[Section] | None]
+Hook = Callable[[Results], Iterable[Section | Study] | None]
 
 
 def _lazy(entry: EntryPoint) -> Hook:

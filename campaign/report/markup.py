@@ -14,14 +14,18 @@ import numpy as np
 import pandas as pd
 
 from campaign.report.document import Table
-from campaign.report.words import BLANK, common_style, label, plain, shorten
+from campaign.report.words import BLANK, common_style, plain, shorten
+from campaign.units import label
 
-MOST_ROWS = 60
+MOST_ROWS = 60  # in Markdown and LaTeX
+MOST_HTML_ROWS = 1_000
 MOST_COLUMNS = 24
 MOST_CHARACTERS = 300
 
 FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
 NUMERAL = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+# What is set flush right and sorted as a number: "1,200", "-3%", "2.1 ± 0.3", "0.2 to 0.4", or a blank.
+FIGURES = re.compile(rf"|{BLANK}|[+-]?\d[\d,.]*(e[+-]\d+)?%?(( ± | to | of | \().*)?")
 # An underscore inside a word is no emphasis, so test_mae can be found by a search of the file.
 MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=](?!\d)|(?<=^\d)[.)](?= |$)")
 LATEX = {
@@ -54,7 +58,8 @@ def _absent(value: object) -> bool:
     return value is None or value is pd.NA or value is pd.NaT or (isinstance(value, Real) and value != value)
 
 
-def _csv_cell(value: Any) -> Any:
+def csv_cell(value: Any) -> Any:
+    """A value as a CSV field that no spreadsheet takes for a formula."""
     if _absent(value):
         return ""
     if isinstance(value, list | dict | tuple):
@@ -69,12 +74,12 @@ def csv_text(frame: pd.DataFrame) -> str:
     columns = [
         [value if value == value else "" for value in series.tolist()]
         if series.dtype == np.float64
-        else [_csv_cell(value) for value in series.tolist()]
+        else [csv_cell(value) for value in series.tolist()]
         for _, series in frame.items()
     ]
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(_csv_cell(str(name)) for name in frame.columns)
+    writer.writerow(csv_cell(str(name)) for name in frame.columns)
     writer.writerows(zip(*columns, strict=True))
     return text.getvalue()
 
@@ -114,18 +119,18 @@ def _shown(values: list[Any], spec: str | None) -> list[str]:
     return [show(value) for value in values]
 
 
-def grid(table: Table) -> Grid:
-    """Format a table's first rows. A column of empty remarks is left out."""
+def grid(table: Table, most_rows: int = MOST_ROWS) -> Grid:
+    """Format a table's first rows. A column with nothing in it is left out."""
     frame, bold = table.frame, set(table.bold)
     headings, numeric, columns = [], [], []
-    for name, series in frame.iloc[:MOST_ROWS, :MOST_COLUMNS].items():
+    for name, series in frame.iloc[:most_rows, :MOST_COLUMNS].items():
         values = series.tolist()
         texts = _shown(values, table.formats.get(str(name)))
-        if any(texts) or not texts:
+        if set(texts) - {"", BLANK} or not texts:
             headings.append(line(name))
-            numeric.append(all(_is_number(value) or _absent(value) for value in values))
+            numeric.append(all(map(FIGURES.fullmatch, texts)))
             columns.append([(text, (row, name) in bold) for row, text in enumerate(texts)])
-    limits = zip(frame.shape, (MOST_ROWS, MOST_COLUMNS), ("rows", "columns"), strict=True)
+    limits = zip(frame.shape, (most_rows, MOST_COLUMNS), ("rows", "columns"), strict=True)
     cuts = [f"{most} of {size:,} {what}" for size, most, what in limits if size > most]
     cut = f"The first {' and '.join(cuts)}; the CSV has all." if cuts else ""
     return Grid(headings, numeric, [list(row) for row in zip(*columns, strict=True)], cut)

@@ -6,10 +6,9 @@ import base64
 import re
 import traceback
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from importlib.resources import files
 
 import jinja2
 
@@ -38,12 +37,15 @@ def guarded(problems: list[Problem], what: str) -> Iterator[None]:
 
 @dataclass
 class Item:
-    kind: str  # heading, text, warning, code, table or figure
+    """One block, ready to be shown."""
+
+    kind: str  # heading, text, finding, warning, code, table or figure
     text: str
     name: str = ""  # of its anchor and its files
     level: int = 0
     number: int = 0
-    grid: markup.Grid | None = None
+    grid: markup.Grid | None = None  # for the HTML
+    extract: markup.Grid | None = None  # for Markdown, which cannot fold or filter
     folded: bool = False
     image: str = ""  # the SVG in base 64
     width: float = 0
@@ -51,11 +53,13 @@ class Item:
 
 @dataclass
 class Page:
+    """A whole report: the first screen, the items below it, and the files beside it."""
+
     title: str
-    subtitle: str
-    warnings: list[str]  # shown before everything else
-    notes: Mapping[str, str]  # by group
+    note: str  # the manifest's own words
     problems: list[Problem]
+    summary: list[str] = field(default_factory=list)  # the first screen's sentences
+    picture: Item | None = None
     items: list[Item] = field(default_factory=list)
     # By group, or "" for the whole campaign: each sentence with the heading that it rests on.
     findings: dict[str, list[tuple[str, Item]]] = field(default_factory=lambda: {"": []})
@@ -78,6 +82,11 @@ class Page:
         item.number = self._numbers[item.kind]
         self.items.append(item)
 
+    def lead_with(self, figure: Figure) -> None:
+        """Make this the first screen's picture. Call it before `add`."""
+        self._figure(figure, self._name("figure", "", figure.name))
+        self.picture = self.items.pop()
+
     def add(self, section: Section, level: int = 2, group: str = "") -> None:
         group = section.group or group
         title = markup.line(section.title)
@@ -93,6 +102,7 @@ class Page:
                 self.add(block, heading.level + 1, group)
             case Finding():
                 self.findings.setdefault(group, []).append((markup.line(block.text), heading))
+                self.items.append(Item("finding", markup.line(block.text)))
             case Text():
                 self.items.append(Item("warning" if block.warning else "text", markup.line(block.text)))
             case Code():
@@ -110,8 +120,9 @@ class Page:
             markup.csv_text(table.frame if table.data is None else table.data)
         )
         self.files[f"tables/{name}.tex"] = encoded(markup.latex_table(name, table.caption, grid))
-        caption = markup.line(f"{table.caption} {grid.cut}")
-        self._numbered(Item("table", caption, name, grid=grid, folded=table.folded))
+        whole = markup.grid(table, markup.MOST_HTML_ROWS) if grid.cut else grid
+        caption = markup.line(table.caption)
+        self._numbered(Item("table", caption, name, grid=whole, extract=grid, folded=table.folded))
 
     def _figure(self, figure: Figure, name: str) -> None:
         from campaign.report.drawing import render
@@ -122,30 +133,27 @@ class Page:
         self._numbered(Item("figure", markup.line(figure.caption), name, image=image, width=figure.width))
 
     def html(self) -> str:
-        template = files("campaign.report").joinpath("report.html.j2").read_text(encoding="utf-8")
-        environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-        return environment.from_string(template).render(page=self)
+        loader = jinja2.PackageLoader("campaign.report", "")
+        environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+        return environment.get_template("report.html.j2").render(page=self)
 
     def markdown(self) -> str:
         text = markup.markdown
-        parts = [f"# {text(self.title)}", text(self.subtitle)]
-        warnings = [*self.warnings, *(problem.message for problem in self.problems)]
-        parts += [f"> **{text(warning)}**" for warning in warnings]
-        parts.append("## Findings")
-        for group, findings in self.findings.items():
-            parts += [f"### {text(group)}"] if group else []
-            parts += [f"> **{text(self.notes[group])}**"] if self.notes.get(group) else []
-            parts.append("\n".join(f"- {text(sentence)}" for sentence, _ in findings))
-        return "\n\n".join(filter(None, [*parts, *map(_markdown, self.items)])) + "\n"
+        warnings = filter(None, [self.note, *(problem.message for problem in self.problems)])
+        parts = [f"# {text(self.title)}", *(f"> **{text(warning)}**" for warning in warnings)]
+        parts.append("\n".join(f"- {text(sentence)}" for sentence in self.summary))
+        parts += map(_markdown, filter(None, [self.picture, *self.items]))
+        return "\n\n".join(parts) + "\n"
 
 
 def _markdown(item: Item) -> str:
     if item.kind == "code":
         return markup.markdown_code(item.text)
     text = markup.markdown(item.text)
-    if item.grid:
+    if item.extract:
+        text = markup.markdown(f"{item.text} {item.extract.cut}")
         links = f"([CSV](tables/{item.name}.csv), [LaTeX](tables/{item.name}.tex))"
-        return f"**Table {item.number}.** {text} {links}\n\n{markup.markdown_table(item.grid)}"
+        return f"**Table {item.number}.** {text} {links}\n\n{markup.markdown_table(item.extract)}"
     if item.kind == "figure":
         image = f"![Figure {item.number}](figures/{item.name}.svg)"
         return f"{image}\n\n**Figure {item.number}.** {text} ([PDF](figures/{item.name}.pdf))"

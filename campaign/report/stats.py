@@ -1,11 +1,10 @@
-"""Statistics over seeds. Each is a pure function, and leaves out values that are not finite.
+"""Statistics over seeds, and over blocks of a test period. docs/report.md has the definitions.
 
-What cannot be computed is NaN, never a stand-in. docs/report.md has the definitions.
+Each is a pure function that leaves out values that are not finite. What cannot be computed is NaN.
 """
 
 from __future__ import annotations
 
-import functools
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -16,17 +15,19 @@ from numpy.typing import ArrayLike, NDArray
 
 Floats = NDArray[np.float64]
 
-DRAWS = 10_000
+LEVEL = 0.05  # the chance of a wrong verdict, and of an interval that misses
 SEED = 0
 PRECISION = 0.01  # of the mean, for `seeds_needed`
-BLOCK = 1 << 21  # numbers held at once while resampling
-MOST_KEPT = 50  # values in a sample whose resamples are worth keeping in memory
 OUTLIER_LEVEL = 0.001
-MOST_EXACT = 50  # runs a side for the exact Mann–Whitney test
-MOST_PERMUTATIONS = 1_000  # for the exact test where values tie
+FEWEST_FOR_IQM = 4  # with fewer values nothing is trimmed
+FEWEST_BLOCKS = 5
+DRAWS = 2_000  # of the block bootstrap
+COPIES = "the same for every seed, so one result"
 
 
 class Summary(NamedTuple):
+    """One sample's statistics."""
+
     n: int
     mean: float = math.nan
     sd: float = math.nan
@@ -39,12 +40,31 @@ class Summary(NamedTuple):
     seeds_needed: float = math.nan
     reason: str = ""  # why something is blank
 
+    @property
+    def error(self) -> float:
+        """The standard error of the mean."""
+        return self.sd / math.sqrt(self.n or 1)
+
 
 class Win(NamedTuple):
+    """How often a run of one side beats a run of the other."""
+
     p: float
     low: float
     high: float
-    separates: bool | None  # None without an interval
+    separates: bool | None  # None where there is no test
+
+
+class Gaps(NamedTuple):
+    """The tests of many pairs, an element for each. An interval excludes a tie just if p_holm < LEVEL."""
+
+    gap: Floats  # the second side's mean less the first's
+    gap_low: Floats
+    gap_high: Floats
+    low: Floats  # of the chance that a run of the first side is the lower
+    high: Floats
+    p_value: Floats
+    p_holm: Floats
 
 
 def finite(values: ArrayLike) -> Floats:
@@ -62,90 +82,7 @@ def sign(goal: str) -> int:
 
 def iqm(values: ArrayLike) -> float:
     """The mean without the lowest and the highest ⌊n/4⌋ values."""
-    from scipy.stats import trim_mean
-
-    kept = finite(values)
-    return float(kept[0] + trim_mean(kept - kept[0], 0.25)) if kept.size else math.nan
-
-
-def _draws(n: int, seed: int, widest: int = 0) -> Iterator[NDArray[np.int64]]:
-    """Blocks (draws, n) of indices: the resamples that scipy.stats.bootstrap takes with this seed."""
-    generator = np.random.default_rng(seed)
-    step = max(1, BLOCK // max(n, widest))
-    for done in range(0, DRAWS, step):
-        yield generator.integers(0, n, (min(step, DRAWS - done), n))
-
-
-def _tally(indices: NDArray[np.int64], n: int) -> Floats:
-    """How often each row holds each of n indices: (rows, n)."""
-    flat = (indices + n * np.arange(len(indices))[:, None]).ravel()
-    return np.bincount(flat, minlength=len(indices) * n).reshape(-1, n).astype(float)
-
-
-def _interval(draws: Floats, repeats: NDArray[np.int64] | None = None) -> Floats:
-    """The 2.5th and 97.5th percentiles of each row of (rows, draws): (rows, 2).
-
-    With `repeats`, each column stands for so many draws.
-    """
-    places = np.array([0.025, 0.975]) * (DRAWS - 1)
-    below = places.astype(int)
-    wanted = np.concatenate([below, below + 1])
-    if repeats is None:
-        found = np.sort(draws, axis=1)[:, wanted]  # several times faster than the partitions of np.quantile
-    else:
-        order = np.argsort(draws, axis=1)
-        columns = (repeats[order].cumsum(axis=1)[:, None] <= wanted[:, None]).sum(axis=2)
-        found = np.take_along_axis(draws, np.take_along_axis(order, columns, axis=1), axis=1)
-    return np.asarray(found[:, :2] + (places - below) * (found[:, 2:] - found[:, :2]))
-
-
-def _fresh_weights(n: int, seed: int) -> Iterator[Floats]:
-    """Blocks (2, n, draws): the weight of each sorted value in a resample's mean, and in its IQM."""
-    cut = n // 4
-    for indices in _draws(n, seed):
-        indices.sort(axis=1)
-        yield np.stack([_tally(indices, n).T / n, _tally(indices[:, cut : n - cut], n).T / (n - 2 * cut)])
-
-
-@functools.lru_cache(maxsize=16)
-def _kept_weights(n: int, seed: int) -> list[Floats]:
-    return list(_fresh_weights(n, seed))
-
-
-def _resample(rows: Floats, seed: int) -> Floats:
-    """The mean and the IQM of every resample of sorted rows (samples, n): (2, samples, DRAWS)."""
-    n = rows.shape[1]
-    parts = [rows @ block for block in (_kept_weights if n <= MOST_KEPT else _fresh_weights)(n, seed)]
-    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=2)
-
-
-@functools.cache
-def _distinct_weights(n: int) -> tuple[Floats, NDArray[np.int64]]:
-    weights = _kept_weights(n, SEED)[0]
-    codes = (n + 1) ** np.arange(n) @ np.rint(weights[0] * n)
-    _, first, repeats = np.unique(codes, return_index=True, return_counts=True)
-    return weights[:, :, first], repeats
-
-
-def _bootstrap(rows: Floats) -> Floats:
-    """Intervals of the mean and the IQM for sorted rows (samples, n): (samples, 4)."""
-    if rows.shape[1] > 6:
-        return np.hstack([_interval(draws) for draws in _resample(rows, SEED)])
-    # Six values have only 462 distinct resamples, so each is worked out once.
-    weights, repeats = _distinct_weights(rows.shape[1])
-    return np.hstack([_interval(draws, repeats) for draws in rows @ weights])
-
-
-def contrast_intervals(samples: Sequence[ArrayLike], contrasts: Floats) -> Floats:
-    """Intervals of weighted sums of the samples' means, and of their IQMs: (2, contrasts, 2).
-
-    `contrasts` is (contrasts, samples). Each sample is resampled on its own. NaN unless all have two values.
-    """
-    kept = [finite(sample) for sample in samples]
-    if min(values.size for values in kept) < 2:
-        return np.full((2, len(contrasts), 2), np.nan)
-    draws = np.hstack([_resample(values[None], SEED + place) for place, values in enumerate(kept)])
-    return np.stack([_interval(sums) for sums in contrasts @ draws])
+    return summarise(values).iqm
 
 
 def outliers(values: ArrayLike) -> NDArray[np.bool_]:
@@ -180,24 +117,43 @@ def seeds_needed(cv: Floats) -> Floats:
     return np.asarray(n)
 
 
-def _summaries(rows: Floats) -> Iterator[Summary]:
-    from scipy.stats import trim_mean
+def _centres(rows: Floats, cut: int) -> tuple[Floats, Floats, int]:
+    """For sorted rows (samples, n), less `cut` values at each end: means, their errors, degrees of freedom.
 
+    The standard error is Yuen's, which for a cut of 0 is the usual one.
+    """
     n = rows.shape[1]
-    # Working from the lowest value gives equal values exactly their own mean, and an SD of exactly 0.
-    base = rows[:, 0]
-    rest = rows - base[:, None]
-    mean = base + rest.mean(axis=1)
-    middle = base + trim_mean(rest, 0.25, axis=1)
+    kept = n - 2 * cut
+    # Working from the lowest value gives equal values exactly their own mean, and an error of exactly 0.
+    base = rows[:, cut]
+    rest = np.clip(rows, base[:, None], rows[:, n - 1 - cut, None]) - base[:, None]
     span = np.where(rest[:, -1] > 0, rest[:, -1], 1.0)  # keeps the squares of huge values finite
-    sd = (rest / span[:, None]).std(axis=1, ddof=1) * span
+    error = (rest / span[:, None]).std(axis=1) * span * math.sqrt(n / (kept * (kept - 1)))
+    return base + rest[:, cut : n - cut].mean(axis=1), error, kept - 1
+
+
+def _interval(centre: Floats, error: Floats, freedom: ArrayLike, level: float = LEVEL) -> list[Floats]:
+    """Student's interval. Values that do not vary give none."""
+    from scipy.special import stdtrit
+
+    reach = np.where(error > 0, -stdtrit(freedom, level / 2) * error, np.nan)
+    return [centre - reach, centre + reach]
+
+
+def _summaries(rows: Floats) -> Iterator[Summary]:
+    n = rows.shape[1]
+    whole, middle = _centres(rows, 0), _centres(rows, n // 4)
+    mean, sd = whole[0], whole[1] * math.sqrt(n)
     # Values that cancel leave a mean of rounding error, which is no base for a ratio.
-    size = np.where(np.abs(mean) > 1e-12 * np.abs(rows).max(axis=1), np.abs(mean), np.nan)
-    cv = np.where(mean > 0, sd / size, np.nan)
-    bounds = base[:, None] + _bootstrap(rest)
-    for row in np.column_stack([mean, sd, cv, middle, bounds, seeds_needed(cv)]).tolist():
-        reason = "the mean is not positive, so there is no CV" if math.isnan(row[2]) else ""
-        yield Summary._make([n, *row, reason])
+    cv = sd / np.where(mean > 1e-12 * np.abs(rows).max(axis=1), mean, np.nan)
+    columns = [mean, sd, cv, middle[0], *_interval(*whole), *_interval(*middle), seeds_needed(cv)]
+    for row in np.column_stack(columns).tolist():
+        reasons = {
+            COPIES: row[1] == 0,
+            "the mean is not positive, so there is no CV": math.isnan(row[2]),
+            "the middle values are equal, so the IQM has no interval": row[1] > 0 and math.isnan(row[6]),
+        }
+        yield Summary._make([n, *row, "; ".join(reason for reason, holds in reasons.items() if holds)])
 
 
 def summarise_all(samples: Sequence[ArrayLike]) -> list[Summary]:
@@ -211,88 +167,124 @@ def summarise_all(samples: Sequence[ArrayLike]) -> list[Summary]:
             found[place] = Summary(1, mean=only, iqm=only, reason="one seed shows no spread")
         elif values.size:
             by_size[values.size].append(place)
-    step = BLOCK // DRAWS // 2
     for places in by_size.values():
-        for batch in (places[start : start + step] for start in range(0, len(places), step)):
-            for place, summary in zip(batch, _summaries(np.array([kept[at] for at in batch])), strict=True):
-                found[place] = summary
+        for place, summary in zip(places, _summaries(np.array([kept[at] for at in places])), strict=True):
+            found[place] = summary
     return found
 
 
 def summarise(values: ArrayLike) -> Summary:
-    """n, mean, SD (ddof 1), CV, IQM, their 95% bootstrap intervals, and the seeds needed."""
+    """n, mean, SD (ddof 1), CV, IQM, the 95% t intervals of the mean and the IQM, and the seeds needed."""
     return summarise_all([values])[0]
 
 
-def _ranks(a: Floats, b: Floats) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """All that a rank test depends on. Many pairs share it, so it keys the caches."""
-    ranks = np.unique(np.concatenate([a, b]), return_inverse=True)[1].tolist()
-    return tuple(ranks[: a.size]), tuple(ranks[a.size :])
+def contrast_intervals(samples: Sequence[ArrayLike], contrasts: Floats, trimmed: bool = False) -> Floats:
+    """Intervals (contrasts, 2) of weighted sums of the samples' means, or of their IQMs.
+
+    `contrasts` is (contrasts, samples). NaN unless every sample has two values.
+    """
+    kept = [finite(sample) for sample in samples]
+    if min(values.size for values in kept) < 2:
+        return np.full((len(contrasts), 2), np.nan)
+    centres, errors, freedoms = zip(
+        *(_centres(values[None], values.size // 4 if trimmed else 0) for values in kept), strict=True
+    )
+    error = np.hypot.reduce(contrasts * np.concatenate(errors), axis=1)
+    return np.column_stack(_interval(contrasts @ np.concatenate(centres), error, min(freedoms)))
 
 
-@functools.lru_cache(maxsize=4096)
-def _win(ranks_a: tuple[int, ...], ranks_b: tuple[int, ...]) -> Win:
-    a, b = np.array(ranks_a), np.array(ranks_b)
-    # Of b's values, the first `below` beat a run of a, and those from `above` on lose to it.
-    below, above = np.searchsorted(b, a, "left"), np.searchsorted(b, a, "right")
-    pairs = a.size * b.size
-    p = 1 - float((below + above).sum()) / (2 * pairs)
-    if min(a.size, b.size) < 2:
-        return Win(p, math.nan, math.nan, None)
-    if p in (0, 1):
-        return Win(p, p, p, True)
-    blocks = (_kept_counts if max(a.size, b.size) <= MOST_KEPT else _fresh_counts)(a.size, b.size)
-    lost = [np.einsum("ij,ij->j", counts, reach[below] + reach[above]) for counts, reach in blocks]
-    low, high = _interval(1 - np.concatenate(lost)[None] / (2 * pairs))[0].tolist()
-    return Win(p, low, high, low > 0.5 or high < 0.5)
+def p_values(gap: Floats, error: Floats, freedom: ArrayLike) -> Floats:
+    """Two-sided, by Student's t. NaN where the error is not positive."""
+    from scipy.special import stdtr
+
+    with np.errstate(over="ignore"):
+        return np.asarray(2 * stdtr(freedom, -np.abs(gap) / np.where(error > 0, error, np.nan)))
 
 
-def _fresh_counts(size_a: int, size_b: int) -> Iterator[tuple[Floats, Floats]]:
-    """Blocks of how often a's runs are drawn (size_a, draws), and b's running total (size_b + 1, draws)."""
-    widest = max(size_a, size_b)
-    for first, second in zip(_draws(size_a, SEED, widest), _draws(size_b, SEED + 1, widest), strict=True):
-        reach = np.pad(_tally(second, size_b).cumsum(axis=1), ((0, 0), (1, 0)))
-        yield _tally(first, size_a).T.copy(), reach.T.copy()
+def gaps(pairs: Sequence[tuple[Summary, Summary]], family: int = 0) -> Gaps:
+    """Test each pair's means, with Holm's correction. `family` may count tests that are not given here.
+
+    The statistic is Welch's. Its degrees of freedom are those of the smaller side that varies (Hsu's rule),
+    since Welch's own estimate gives too many false verdicts where a side has few seeds.
+    """
+    from scipy.special import chdtri, ndtr
+
+    n, mean, sd = np.array([[side[:3] for side in pair] for pair in pairs]).reshape(-1, 2, 3).T
+    gap, error = mean[1] - mean[0], np.hypot(*(sd / np.sqrt(np.maximum(n, 1))))
+    freedom = np.where(sd > 0, n, np.maximum(n.max(axis=0), 2)).min(axis=0) - 1
+    p = p_values(gap, error, freedom)
+    adjusted = holm(p, family)
+    # Holm's procedure stops at this level: just the pairs that it rejects lie below it.
+    level = LEVEL / max(1, max(family, int(np.isfinite(p).sum())) - int((adjusted < LEVEL).sum()))
+    ends = _interval(gap, error, freedom, level)
+    # A run beats another with the chance Φ(gap ÷ spread). Each end takes the spread that widens it.
+    spreads = [np.hypot(*sd) * np.sqrt(freedom / chdtri(freedom, tail)) for tail in (LEVEL, 1 - LEVEL)]
+    with np.errstate(over="ignore"):
+        low, high = (ndtr([end / spread for spread in spreads]) for end in ends)
+    return Gaps(gap, ends[0], ends[1], low.min(axis=0), high.max(axis=0), p, adjusted)
 
 
-@functools.lru_cache(maxsize=8)
-def _kept_counts(size_a: int, size_b: int) -> list[tuple[Floats, Floats]]:
-    return list(_fresh_counts(size_a, size_b))
+def win(a: Floats, b: Floats, low: float, high: float, p: float) -> Win:
+    """The share of all pairs of runs in which sorted `a` is below sorted `b`, with its test from `gaps`."""
+    if not (a.size and b.size):
+        return Win(math.nan, math.nan, math.nan, None)
+    share = 1 - float((b.searchsorted(a, "left") + b.searchsorted(a, "right")).sum()) / (2 * a.size * b.size)
+    if math.isnan(p):
+        return Win(share, math.nan, math.nan, None)
+    # The interval assumes normal scores, so it is stretched to the share seen, unless that undoes a verdict.
+    if p >= LEVEL or (share - 0.5) * (low - 0.5) > 0:
+        low, high = min(low, share), max(high, share)
+    return Win(share, low, high, p < LEVEL)
 
 
 def win_probability(a: ArrayLike, b: ArrayLike, goal: str = "min") -> Win:
     """The share of all pairs of runs in which a is better, ties counting ½, with its 95% interval."""
     first, second = (finite(sign(goal) * np.asarray(side, dtype=float)) for side in (a, b))
-    if not (first.size and second.size):
-        return Win(math.nan, math.nan, math.nan, None)
-    ranks = _ranks(first, second)
-    if ranks[0] <= ranks[1]:
-        return _win(*ranks)
-    # Resample in one order only, so that b against a is the mirror image of a against b.
-    p, low, high, separates = _win(ranks[1], ranks[0])
-    return Win(1 - p, 1 - high, 1 - low, separates)
+    tested = gaps([(summarise(first), summarise(second))])
+    return win(first, second, *(float(each[0]) for each in (tested.low, tested.high, tested.p_value)))
 
 
-@functools.lru_cache(maxsize=4096)
-def _mann_whitney(a: tuple[int, ...], b: tuple[int, ...]) -> float:
-    from scipy.stats import PermutationMethod, mannwhitneyu
+def block_errors(scores: Floats, weights: Floats) -> Floats:
+    """From (sides, blocks) to (sides, sides): the standard error of the gap between two weighted means.
 
-    distinct = len({*a, *b})
-    if distinct == 1:
-        return 1.0
-    method = "asymptotic"
-    if max(len(a), len(b)) <= MOST_EXACT:
-        if distinct == len(a) + len(b):
-            method = "exact"
-        elif math.comb(len(a) + len(b), len(a)) <= MOST_PERMUTATIONS:
-            method = PermutationMethod(n_resamples=MOST_PERMUTATIONS)
-    return float(mannwhitneyu(a, b, method=method).pvalue)
+    It is a paired bootstrap: every side gets the same draws of blocks. It has blocks − 1 degrees of freedom.
+    """
+    from scipy.stats import bootstrap
+
+    def mean(total: Floats, weight: Floats, axis: int) -> Floats:
+        return np.asarray(total.sum(axis) / np.maximum(weight.sum(axis), 1e-300))
+
+    blocks = scores.shape[1]
+    draws = bootstrap(
+        (np.where(weights > 0, scores, 0) * weights, weights),
+        mean,
+        n_resamples=DRAWS,
+        batch=100,
+        paired=True,
+        axis=-1,
+        method="percentile",
+        rng=np.random.default_rng(SEED),
+    ).bootstrap_distribution
+    # A bootstrap's variance is too small by this factor.
+    return np.array([(draws - side).std(axis=1) * math.sqrt(blocks / (blocks - 1)) for side in draws])
 
 
 def mann_whitney(a: ArrayLike, b: ArrayLike) -> float:
     """The two-sided p. It is exact, except for over 50 values a side, or for ties in over about 6 a side."""
+    from scipy.stats import PermutationMethod, mannwhitneyu
+
     first, second = finite(a), finite(b)
-    return _mann_whitney(*_ranks(first, second)) if min(first.size, second.size) > 1 else math.nan
+    size, distinct = first.size + second.size, len({*first, *second})
+    if min(first.size, second.size) < 2:
+        return math.nan
+    if distinct == 1:
+        return 1.0
+    method = "asymptotic"
+    if distinct == size and max(first.size, second.size) <= 50:
+        method = "exact"
+    elif math.comb(size, first.size) <= 1_000:
+        method = PermutationMethod(n_resamples=1_000)
+    return float(mannwhitneyu(first, second, method=method).pvalue)
 
 
 def holm(p: ArrayLike, family: int = 0) -> Floats:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from campaign.report.analysis import Analysis, analyse, missing, origins
-from campaign.report.comparing import PAIRS
+from campaign.report.comparing import PAIRS, pair_rows
 from campaign.report.frames import Row, column, column_with_gaps, frame, headings
 from campaign.report.stats import Summary
 from campaign.state.records import Attempt, Cause, Outcome
@@ -40,7 +40,7 @@ def runs_table(results: Results, analyses: Sequence[Analysis] | None = None) -> 
     """A row for each run, with its parameters and metrics."""
     runs = results.runs
     flags = {
-        run: "; ".join(names) for each in analyses or analyse(results) for run, names in each.flags.items()
+        run: "; ".join(names) for each in analyses or analyse(results) for run, names in each.suspects.items()
     }
     rows = [
         [run.id, run.group, run.seed, run.state.value, len(run.attempts), flags.get(run.id, "")]
@@ -70,7 +70,7 @@ def cells_table(analyses: Sequence[Analysis]) -> pd.DataFrame:
             for metric in analysis.metrics or [""]:
                 summary = analysis.summaries.get((cell, metric), Summary(0, reason="no value"))
                 absent = missing(cell, metric or None) if summary.n < len(cell.runs) else ""
-                reason = "; ".join(filter(None, [summary.reason, absent]))
+                reason = "; ".join(filter(None, [summary.reason, absent, analysis.ignored.get(cell)]))
                 ours = [analysis.group.name, metric, summary.n, len(cell.runs), *summary[1:-1], reason, mixed]
                 rows.append((cell.point, ours))
     return _group_first(frame((axis for each in analyses for axis in each.group.grid), CELLS, rows))
@@ -80,14 +80,11 @@ def comparisons_table(analyses: Sequence[Analysis]) -> pd.DataFrame:
     """A row for each pair on a `compare` axis, in each condition."""
     rows: list[Row] = []
     for analysis in analyses:
-        if analysis.comparison:
-            width = len(analysis.axes)
-            for row in analysis.comparison.pairs.astype(object).itertuples(index=False):
-                point = dict(zip(analysis.axes, row[:width], strict=True))
-                rows.append((point, [analysis.group.name, analysis.metric, *row[width:]]))
-    return _group_first(
-        frame((axis for each in analyses for axis in each.axes), ["group", "metric", *PAIRS], rows)
-    )
+        if axis := analysis.group.compare:
+            ours = [analysis.group.name, analysis.metric]
+            rows += [(where, [*ours, *row]) for where, row in pair_rows(analysis.rankings, axis)]
+    axes = (axis for each in analyses if each.group.compare for axis in each.axes)
+    return _group_first(frame(axes, ["group", "metric", *PAIRS], rows))
 
 
 def kind(attempt: Attempt) -> str:
@@ -99,7 +96,7 @@ def kind(attempt: Attempt) -> str:
 
 def failures_table(results: Results, analyses: Sequence[Analysis]) -> pd.DataFrame:
     """A row for each failed attempt, also of runs that succeeded later, and for each flagged run."""
-    flags = {run: names for each in analyses for run, names in each.flags.items()}
+    flags = {run: names for each in analyses for run, names in each.suspects.items()}
     rows: list[Row] = []
     for run in results.runs:
         events = [(each, each.cause.value, each.detail, kind(each)) for each in run.attempts if each.cause]

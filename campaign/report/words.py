@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import json
 import math
 import re
 import statistics
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+
+from campaign.report.stats import Summary
 
 BLANK = "–"
 UNPRINTABLE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
-
-
-def label(value: object) -> str:
-    """A parameter's value as the manifest would spell it."""
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 
 def style(size: float, digits: int = 4) -> str:
@@ -47,6 +43,17 @@ def common_style(values: Iterable[float]) -> str:
     return f",.{most}f"
 
 
+def supported(summaries: Sequence[Summary]) -> str:
+    """One format for means side by side, down to the first digit of their typical standard error."""
+    errors = [each.error for each in summaries if each.error > 0]
+    largest = max((abs(each.mean) for each in summaries if each.n), default=0)
+    if not errors or not 1e-4 < largest < 1e9:
+        return common_style(each.mean for each in summaries) if not errors else ".3g"
+    # At least two significant digits, and at most seven.
+    error = min(max(statistics.median(errors), 1e-6 * largest), largest / 10)
+    return f"z,.{max(0, -math.floor(math.log10(error)))}f"
+
+
 def number(value: float, digits: int = 4) -> str:
     """A number with so many significant digits, or a dash for NaN."""
     return BLANK if math.isnan(value) else format(value, style(value, digits))
@@ -60,6 +67,14 @@ def numbers(*values: float) -> list[str]:
 
 def percent(share: float) -> str:
     return f"{number(100 * share, 2)}%"
+
+
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def sentence(text: str) -> str:
+    return text if text.endswith(".") else f"{text}."
 
 
 def plain(text: object) -> str:
@@ -91,10 +106,3 @@ def spans(seeds: Iterable[int]) -> str:
 def shorten(text: str, most: int) -> str:
     """Cut from the middle, since paths and settings that differ often do so at their ends."""
     return text if len(text) <= most else f"{text[: most // 2]}…{text[-((most - 1) // 2) :]}"
-
-
-def duration(seconds: float) -> str:
-    for unit, size in (("h", 3600), ("min", 60)):
-        if seconds >= 1.5 * size:
-            return f"{seconds / size:,.1f} {unit}"
-    return f"{seconds:.1f} s"

@@ -2,16 +2,29 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from campaign import Results
-from campaign.report import Figure, Finding, Section, Table, Text, cells, listed
+from campaign.report import (
+    Figure,
+    Finding,
+    Section,
+    Study,
+    Table,
+    Text,
+    cells,
+    listed,
+    over_seeds,
+    read_runs,
+)
+from campaign_jobs.metrics import ratio
 from campaign_jobs.planets import figures, summary
+from campaign_jobs.planets.skill import Scored, describe, persistence
 from campaign_jobs.planets.task import PERSISTENCE
 
 NAMES = {"mae": "MAE", "rmse": "RMSE", "r2": "R²"}
@@ -22,59 +35,12 @@ REGIME = {
     "f1": "F1",
     "roc_auc": "ROC-AUC",
 }
-CHANGE = "change in "
 PARTS = {"static": "static features", "edges": "all edges"}
-SPREAD = "Mean ± standard deviation over seeds; no ± where there is one seed or all agree."
+FAMILIES = {"classical": ("linear", "forest"), "temporal": ("lstm", "gru", "tcn"), "persistence": PERSISTENCE}
 
 
-@dataclass
-class Scored:
-    """A succeeded run and what it left."""
-
-    cell: str
-    seed: int
-    params: dict[str, Any]
-    metrics: dict[str, float]
-    summary: summary.Summary
-
-    @property
-    def headline(self) -> float:
-        return self.metrics["primary_r2"]
-
-    @property
-    def scores(self) -> dict[str, Any]:
-        scores: dict[str, Any] = self.summary["scores"]
-        return scores
-
-
-def _spread(values: pd.Series[float], form: str) -> str:
-    if values.isna().all():
-        return "undefined"
-    spread = f" ± {values.std():.3f}" if values.nunique() > 1 else ""
-    some = f" ({values.count()} seeds)" if values.isna().any() else ""
-    return f"{values.mean():{form}}{spread}{some}"
-
-
-def _best(means: pd.DataFrame, within: str) -> list[tuple[int, str]]:
-    """The cells to set in bold: each score's best value among the rows that share `within`."""
-    scores = means.select_dtypes("float")
-    signed = scores * [-1 if str(column).endswith(("MAE", "RMSE")) else 1 for column in scores]
-    best = signed == signed.groupby(means[within]).transform("max")
-    return [(row, column) for column in best.columns for row in best.index[best[column]]]
-
-
-def _over_seeds(name: str, caption: str, rows: pd.DataFrame, keys: list[str], bold: bool = False) -> Table:
-    """`rows` has one row for each seed and each value of `keys`."""
-    groups = rows.groupby(keys, sort=False)
-    columns = [column for column in rows.columns if column not in keys]
-    shown = groups.agg(
-        {c: partial(_spread, form="+z.3f" if c.startswith(CHANGE) else "z.3f") for c in columns}
-    )
-    data = groups.mean().add_suffix(" mean").join(groups.std().add_suffix(" sd"))
-    for frame in (shown, data):
-        frame.insert(0, "seeds", groups.size())
-    best = _best(groups.mean().reset_index(), keys[0]) if bold else []
-    return Table(name, f"{caption} {SPREAD}", shown.reset_index(), bold=best, data=data.reset_index())
+def _goals(rows: pd.DataFrame) -> dict[str, str]:
+    return {str(name): "min" if "MAE" in name or "RMSE" in name else "max" for name in rows.columns}
 
 
 def _in_period_order(rows: pd.DataFrame) -> pd.DataFrame:
@@ -101,30 +67,37 @@ def _data(runs: list[Scored]) -> Table:
     return Table("periods", "The graphs. A node is one patch in one slice of time.", frame)
 
 
-def _skill(runs: list[Scored]) -> Table:
-    rows = []
-    for run in runs:
-        primary = run.params["primary"]
-        at = run.summary["outputs"].index(primary)
-        for period, scores in run.scores.items():
-            row = {"period": period, "model": run.cell}
-            row |= {
-                f"{primary} R² H{h}": r2[at]
-                for h, r2 in zip(run.summary["horizons"], scores["r2"], strict=True)
-            }
-            rows.append(row | {f"overall {NAMES[name]}": value for name, value in scores["overall"].items()})
-    caption = (
-        "Test skill, with the best in bold. Hn is the mean of the slice n slices ahead; primary_r2 is the "
-        "mean of these R² over horizons and periods. Overall scores use the nodes that have "
-        "every target; their errors are in standard deviations of the training targets."
-    )
-    return _over_seeds("skill", caption, _in_period_order(pd.DataFrame(rows)), ["period", "model"], bold=True)
+def _skill(runs: list[Scored]) -> Iterator[Table]:
+    skills, overall = [], []
+    for run, simple in zip(runs, persistence(runs), strict=True):
+        for at, (period, scores) in enumerate(run.scores.items()):
+            row, r2, horizons = (
+                {"period": period, "model": run.name},
+                run.primary.r2[at],
+                run.summary["horizons"],
+            )
+            overall.append(row | {NAMES[name]: value for name, value in scores["overall"].items()})
+            if simple:
+                skill = 1 - ratio(1 - r2, 1 - np.max([each.r2[at] for each in simple.values()], axis=0))
+                row |= {f"skill H{h}": value for h, value in zip(horizons, skill, strict=True)}
+            skills.append(row | {f"R² H{h}": value for h, value in zip(horizons, r2, strict=True)})
+    captions = {
+        "skill": f"Test scores of {runs[0].params['primary']}, with the best in bold. Hn is the mean of the "
+        "slice n slices ahead. Skill is 1 − MSE ÷ that of the better persistence at that horizon. primary_r2 "
+        "is the mean of the R² over horizons and periods.",
+        "overall": "Scores over all variables and horizons. Errors are in SDs of the training targets.",
+    }
+    for (name, caption), rows in zip(captions.items(), (skills, overall), strict=True):
+        frame = _in_period_order(pd.DataFrame(rows))
+        yield over_seeds(name, caption, frame, ["period", "model"], _goals(frame))
 
 
-def _by_variable(runs: list[Scored]) -> Iterator[Table]:
-    rows = [
-        {"period": period, "horizon": f"H{horizon}", "variable": variable, "model": run.cell}
-        | {title: scores[name][h][v] for name, title in NAMES.items()}
+def _errors(runs: list[Scored]) -> pd.DataFrame:
+    """A row for each run, period, horizon and variable."""
+    return pd.DataFrame(
+        {"period": period, "horizon": f"H{horizon}", "variable": variable, "model": run.name}
+        | {"R²": scores["r2"][h][v]}
+        | {f"{NAMES[name]} scaled": scores[name][h][v] for name in ("mae", "rmse")}
         | {f"{NAMES[name]} physical": scores[name][h][v] * std for name in ("mae", "rmse")}
         for run in runs
         for period, scores in run.scores.items()
@@ -132,49 +105,69 @@ def _by_variable(runs: list[Scored]) -> Iterator[Table]:
         for v, (variable, std) in enumerate(
             zip(run.summary["outputs"], run.summary["statistics"]["targets"]["std"], strict=True)
         )
-    ]
-    long = pd.DataFrame(rows).rename(columns={"MAE": "MAE scaled", "RMSE": "RMSE scaled"})
-    groups = long.groupby(["period", "horizon", "variable", "model"], sort=False)
-    means = groups.mean()
-    everything = means.join(groups.std().add_suffix(" sd")).assign(seeds=groups.size()).reset_index()
-    for number, (period, part) in enumerate(everything.groupby("period", sort=False), 1):
-        wide = part.pivot_table(
-            "R²", ["horizon", "model"], "variable", sort=False, dropna=False
-        ).reset_index()
-        formats = dict.fromkeys(part["variable"], "z.3f")
-        caption = f"R² by horizon and variable ({period}), as means over seeds. A constant target has none."
-        yield Table(f"r2-{number}", caption, wide, formats, _best(wide, "horizon"), folded=number > 1)
-    caption = "MAE, RMSE and R² by period, horizon, variable and model, scaled and in the files' units."
-    yield Table(
-        "errors",
-        caption,
-        means.reset_index(),
-        dict.fromkeys(means.columns, ".4g"),
-        data=everything,
-        folded=True,
     )
 
 
-def _against_persistence(runs: list[Scored]) -> Iterator[Finding]:
-    """Horizon by horizon: where the lead is whole days, the window mean is much harder to beat."""
-    scores = pd.DataFrame([run.metrics for run in runs], [run.cell for run in runs]).groupby(level=0).mean()
-    verdicts = []
-    for horizon in runs[0].summary["horizons"]:
-        r2 = scores[f"primary_r2_h{horizon}"].dropna()
-        simple, trained = r2[r2.index.isin(PERSISTENCE)], r2[~r2.index.isin(PERSISTENCE)]
-        if len(simple) and len(trained):
-            verdicts.append(
-                f"{(trained > simple.max()).sum()} of {len(trained)} at H{horizon} (the best, "
-                f"{trained.idxmax()}, has {trained.max():.4f}; {simple.idxmax()} has {simple.max():.4f})"
-            )
-    if verdicts:
-        primary = runs[0].params["primary"]
-        yield Finding(f"Trained models with a higher mean {primary} R² than persistence: {listed(verdicts)}.")
+def _by_variable(runs: list[Scored], errors: pd.DataFrame) -> Iterator[Table]:
+    for number, period in enumerate(errors["period"].unique(), 1):
+        rows = [
+            {"horizon": f"H{horizon}", "model": run.name} | dict(zip(run.summary["outputs"], r2, strict=True))
+            for run in runs
+            if period in run.scores
+            for horizon, r2 in zip(run.summary["horizons"], run.scores[period]["r2"], strict=True)
+        ]
+        frame = pd.concat(part for _, part in pd.DataFrame(rows).groupby("horizon", sort=False))
+        caption = f"R² by horizon and variable ({period}). A constant target has none."
+        goals = dict.fromkeys(frame.columns, "max")
+        yield over_seeds(f"r2-{number}", caption, frame, ["horizon", "model"], goals, folded=True)
+    caption = "MAE, RMSE and R² by period, horizon, variable and model, scaled and in the files' units."
+    yield over_seeds("errors", caption, errors, list(errors.columns[:4]), _goals(errors), folded=True)
+
+
+def _tally(runs: list[Scored], errors: pd.DataFrame) -> Iterator[Section]:
+    """The paper's count of the comparisons that MaGMA wins against the best of each family."""
+    models = {run.name: run.params["model"] for run in runs}
+    lost = {run.name for run in runs if any(each.state == "failed" for each in run.cell.runs)}
+    means = errors.groupby(list(errors.columns[:4]), sort=False)["R²"].mean().unstack("model")
+    overall = pd.DataFrame(
+        {"period": period, "model": run.name} | scores["overall"]
+        for run in runs
+        for period, scores in run.scores.items()
+    )
+    wide = overall.groupby(["period", "model"]).mean().unstack("model")
+    primary = runs[0].params["primary"]
+    scores = {
+        f"{primary} R²": means[means.index.get_level_values("variable") == primary],
+        "R² of every variable": means,
+        **{f"overall {title}": wide[name] * (1 if name == "r2" else -1) for name, title in NAMES.items()},
+    }
+    rows = []
+    for name in (name for name, model in models.items() if model == "magma" and name not in lost):
+        for family, members in FAMILIES.items():
+            if rivals := [other for other, model in models.items() if model in members]:
+                gaps = {
+                    title: (each[name] - each[rivals].max(axis=1)).dropna() for title, each in scores.items()
+                }
+                wins = {title: f"{(gap > 0).sum()} of {len(gap)}" for title, gap in gaps.items()}
+                rows.append({"model": name, "family": family, "baselines": ", ".join(rivals)} | wins)
+    if rows:
+        own = [
+            f"{row[f'{primary} R²']} against the {row['family']}"
+            for row in rows
+            if row["model"] == rows[0]["model"]
+        ]
+        caption = (
+            "The comparisons in which MaGMA's mean over seeds is better than that of a family's best: one "
+            "for each period and horizon, and for overall scores each period. As in the paper it is a count, "
+            "and no test: the ranking says which leads hold."
+        )
+        finding = Finding(f"On {primary} R², {rows[0]['model']} wins {listed(own)} baselines.")
+        yield Section("Wins against each family", [finding, Table("wins", caption, pd.DataFrame(rows))])
 
 
 def _regime(runs: list[Scored]) -> Iterator[Section]:
     rows = [
-        {"period": period, "model": run.cell}
+        {"period": period, "model": run.name}
         | {title: scores["regime"][name] for name, title in REGIME.items()}
         for run in runs
         for period, scores in run.scores.items()
@@ -186,9 +179,9 @@ def _regime(runs: list[Scored]) -> Iterator[Section]:
             "High scores are no evidence that storms can be predicted."
         )
         caption = (
-            "The regime head, at a probability of 0.5. Undefined: a class never occurs or is never predicted."
+            "The regime head, at a probability of 0.5. A dash: a class never occurs or is never predicted."
         )
-        table = _over_seeds("regime", caption, _in_period_order(pd.DataFrame(rows)), ["period", "model"])
+        table = over_seeds("regime", caption, _in_period_order(pd.DataFrame(rows)), ["period", "model"])
         yield Section("Regime head", [Text(caveat), table])
 
 
@@ -208,8 +201,8 @@ def _sensitivity(runs: list[Scored]) -> Iterator[Section]:
                 .mean()
                 .set_axis(["overall R²", _middle(run)], axis=1)
             )
-            both = means.join((means - means.iloc[0]).add_prefix(CHANGE))
-            rows.append(both.rename(index=PARTS).assign(model=run.cell).rename_axis("removed").reset_index())
+            both = means.join((means - means.iloc[0]).add_prefix("change in "))
+            rows.append(both.rename(index=PARTS).assign(model=run.name).rename_axis("removed").reset_index())
     if rows:
         frame = pd.concat(rows)
         method = (
@@ -217,26 +210,28 @@ def _sensitivity(runs: list[Scored]) -> Iterator[Section]:
             "not retrained. Removing the history also removes the last values that forecasts are added to."
         )
         caption = "Component sensitivity, averaged over the test periods."
-        table = _over_seeds("sensitivity", caption, frame, ["model", "removed"])
+        table = over_seeds("sensitivity", caption, frame, ["model", "removed"])
         yield Section("Component sensitivity", [Text(method), table])
 
 
 def _patches(runs: list[Scored]) -> Section:
     """Of MaGMA if it has run, else of the best model; and of its median seed."""
     candidates = [run for run in runs if run.params["model"] == "magma"] or runs
-    means = (
-        pd.Series([run.headline for run in candidates], [run.cell for run in candidates])
-        .groupby(level=0)
-        .mean()
-    )
-    cell = means.sort_values(ascending=False).index[0]
-    seeds = sorted((run for run in candidates if run.cell == cell), key=lambda run: run.headline)
+    by_cell = defaultdict(list)
+    for run in sorted(candidates, key=lambda run: run.headline):
+        by_cell[run.name].append(run)
+    seeds = max(by_cell.values(), key=lambda some: np.mean([run.headline for run in some]))
     run = seeds[(len(seeds) - 1) // 2]
-    which = f"{cell}, seed {run.seed}" + (f" (the median of {len(seeds)})" if len(seeds) > 1 else "")
+    which = f"{run.name}, seed {run.seed}" + (f" (the median of {len(seeds)})" if len(seeds) > 1 else "")
     periods = len(run.scores)
     return Section(
         "Skill by patch",
         [
+            Finding(
+                f"The pooled R² of {which} is {run.headline:.2f}, which credits it for telling places apart. "
+                f"Against their own variation in time, {(run.patches < 0).sum():,} of {len(run.patches):,} "
+                "patches have a negative R²."
+            ),
             Figure(
                 "patch-map",
                 f"{_middle(run)} at each patch: {which}. Each patch is judged against its own variation "
@@ -256,24 +251,24 @@ def _patches(runs: list[Scored]) -> Section:
     )
 
 
-def sections(results: Results) -> Iterator[Section]:
+def sections(results: Results) -> Iterator[Section | Study]:
     for name, group in results.groups.items():
-        if group.task != "planets.forecast":
-            continue
+        members = cells(results, name) if group.task == "planets.forecast" else []
+        files, problems = read_runs(results, (run for cell in members for run in cell.runs), summary.read)
+        if problems:
+            yield Section("Left out of the planetary analysis", problems, name)
         runs = [
             Scored(
-                cell.name if len(cell.point) != 1 or "model" not in cell.point else run.params["model"],
-                run.seed,
-                run.params,
-                run.metrics,
-                summary.read(results.dir(run)),
+                cell, cell.name if cell.point else run.params["model"], run.seed, run.params, files[run.id]
             )
-            for cell in cells(results, name)
+            for cell in members
             for run in cell.runs
-            if run.metrics
+            if run.id in files
         ]
         if runs:
-            findings = _against_persistence(runs) if list(group.grid) == ["model"] else ()
-            yield Section("Forecast skill", [*findings, _data(runs), _skill(runs), *_by_variable(runs)], name)
-            for section in (_patches(runs), *_regime(runs), *_sensitivity(runs)):
+            yield describe(group, members, runs)
+        if runs and not group.select:  # a search must not see test scores
+            errors = _errors(runs)
+            yield Section("Forecast skill", [*_skill(runs), _data(runs), *_by_variable(runs, errors)], name)
+            for section in (*_tally(runs, errors), _patches(runs), *_regime(runs), *_sensitivity(runs)):
                 yield Section(section.title, section.blocks, name)

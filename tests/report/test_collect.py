@@ -69,13 +69,27 @@ def test_collect_reports_what_there_is_and_says_when_a_hook_fails(tmp_path, pack
         "5 of 6 runs have a result",
         "seed 3 failed (error)",
         "out of luck",
-        "torch loaded: False",
+        "width=64 scored better but cannot win",
     ):
         assert sentence in said
+    markdown = (tmp_path / "runs/trial/report/report.md").read_text(encoding="utf-8")
+    assert "torch loaded: False" in markdown
+    top = [line for line in markdown.split("![")[0].splitlines() if line.startswith("- ")]
+    assert " ".join(top) in said and len(top) == done.stdout.count("\n- ")
     with (tmp_path / "runs/trial/report/cells.csv").open() as file:
         cells = [[row[name] for name in ("width", "n", "expected", "mean")] for row in csv.DictReader(file)]
     assert cells == [["32", "3", "3", "-30.0"], ["64", "2", "3", "-62.5"]]
     assert campaign.load(tmp_path / "runs/trial").groupby("width")["loss"].mean().tolist() == [-30, -62.5]
+
+    (tmp_path / "simple.py").write_text("def train(run): return {'loss': -20 - run.seed / 10}")
+    other = (
+        "{name: simple, seeds: 1..3, resources: {gpus: 0}, groups: {s: {task: 'simple:train', metric: loss}}}"
+    )
+    (tmp_path / "simple.yaml").write_text(other)
+    run("submit", "simple.yaml", "--local")
+    said = " ".join(run("collect", "trial", "simple").stdout.split())
+    assert "trial: width=32 has the lowest loss, -30.0, against -20.20 for simple; the lead holds" in said
+    assert not (tmp_path / "runs/simple/report").exists()
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 import csv
 import html
 import io
-import shutil
 import subprocess
 from pathlib import Path
 from xml.etree import ElementTree
@@ -52,11 +51,11 @@ def awkward(tmp_path_factory, collect):
 def test_users_text_stays_text_in_html_and_figures(awkward):
     page = awkward.text("report.html")
     assert "&lt;script&gt;x" in page and not any(
-        tag in page for tag in ("<script", "<i>", "<img src=x", "\x00")
+        tag in page for tag in ("<script>x", "</pre><script", "<i>", "<img src=x", "\x00")
     )
     for name in ("seeds", "curves"):
         texts = list(ElementTree.parse(awkward.path / f"figures/g-{name}.svg").getroot().itertext())
-        assert all(f"<axis>={value}" in texts for value in AWKWARD)
+        assert all(any(text.startswith(f"<axis>={value}") for text in texts) for value in AWKWARD)
         assert not any("mathdefault" in text for text in texts)
     assert {path.name for path in awkward.path.iterdir() if path.is_dir()} == {"tables", "figures"}
 
@@ -65,8 +64,7 @@ def test_latex_by_hand():
     assert markup.latex(r"a_b 5% \x -1.5 x-1 [σ]") == r"a\_b 5\% \textbackslash{}x $-$1.5 x-1 {[}$\sigma${]}"
 
 
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
-def test_the_latex_tables_and_figures_compile(awkward, tmp_path):
+def test_the_latex_tables_and_figures_compile(awkward, tmp_path, program):
     body = [rf"\input{{{path}}}\clearpage" for path in awkward.path.glob("tables/*.tex")]
     body += [rf"\includegraphics{{{path}}}" for path in awkward.path.glob("figures/*.pdf")]
     lines = [
@@ -75,7 +73,7 @@ def test_the_latex_tables_and_figures_compile(awkward, tmp_path):
         r"\end{document}",
     ]
     (tmp_path / "paper.tex").write_text("\n".join(lines))
-    command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "paper.tex"]
+    command = [program("pdflatex"), "-interaction=nonstopmode", "-halt-on-error", "paper.tex"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
     assert done.returncode == 0, done.stdout[-2000:]
 
@@ -132,7 +130,7 @@ def test_a_failing_part_costs_nothing_else(tmp_path, collect):
     report = collect(of_values(tmp_path, {"aa": [None]}), hooks, figures=True, problems=5)
     text = report.text("report.md")
     assert "Still here." in text and "My section" in text and "## Methods" in text
-    assert text.index("hook 'broken' could not be made: KeyError: 'gone'") < text.index("## Findings")
+    assert text.index("hook 'broken' could not be made: KeyError: 'gone'") < text.index("## g")
 
 
 def test_the_manuals_example_works(tmp_path, collect):

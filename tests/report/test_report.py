@@ -4,6 +4,7 @@ import subprocess
 import sys
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
@@ -55,9 +56,14 @@ def test_a_collapsed_run_is_flagged_kept_and_shown_with_its_influence(report):
 def test_the_findings_come_from_the_numbers(report):
     # The collapse puts clcrn last by its mean, yet its other seeds are as good as the leader's.
     assert (
-        "For temperature, mtgode has the lowest mean test_mae: 2.108, against 2.197 for agcrn. "
-        "The seeds do not confirm its lead over clcrn."
+        "For temperature, mtgode has the lowest test_mae, 2.108, against 2.197 for agcrn; "
+        "the lead over clcrn is not confirmed by 10 seeds."
     ) in report.findings
+    assert "Without the flagged runs, the effect of learned graph is" in report.findings
+    clean = report.row(
+        "tables/regression-factorial.csv", effect="interaction", basis="mean without flagged runs"
+    )
+    assert 100 * float(clean["share"]) == approx(-5.14, abs=0.005)
     assert re.search("differ in sign on .*interaction for temperature", report.findings)
     effects = report.rows("tables/regression-factorial.csv", effect="interaction", basis="mean")
     assert [100 * float(row["share"]) for row in effects] == approx([1.45, -4.54, -4.81, -3.35], abs=0.005)
@@ -69,11 +75,9 @@ def test_the_html_is_self_contained_and_every_link_leads_somewhere(report):
     for link in re.findall('href="([^"]*)"', html) + re.findall(r"\]\((.*?)\)", markdown):
         assert f'id="{link[1:]}"' in html if link.startswith("#") else (report.path / link).is_file()
     for text in (html, markdown):
-        assert (
-            text.index("The data are made up.")
-            < text.index("The corners differ")
-            < text.index("For temperature")
-        )
+        assert text.index("The data are made up.") < text.index("160 runs") < text.index("The corners differ")
+    assert html[: html.index("</header>")].count("<img") == 1
+    assert "seeds needed" not in markdown.lower() and "GPU-hours lost" not in markdown
     for name in ("seeds", "cv", "interaction", "curves"):
         assert ElementTree.parse(report.path / f"figures/regression-{name}.svg").getroot().tag.endswith("svg")
         assert (report.path / f"figures/regression-{name}.pdf").read_bytes().startswith(b"%PDF")
@@ -93,31 +97,75 @@ def test_a_missing_seed_is_named_and_nothing_stands_in(tmp_path, collect):
     assert [single[name] for name in ("mean", "sd", "cv", "low")] == ["9.0", "", "", ""]
     assert single["reason"] == "one seed shows no spread; seed 1 reported nan; seeds 2, 3 pending"
     pair = report.row("comparisons.csv", a="aa", b="cc")
-    assert (pair["separates"], pair["p_value"], pair["reason"]) == ("", "", "a side has one seed")
-    assert "unfinished" in report.page.warnings[0] and "seed 3 failed (timeout)" in report.findings
+    assert (pair["separates"], pair["p_value"]) == ("", "") and "lost seeds" in pair["reason"]
+    assert "unfinished" in report.summary and "seed 3 failed (timeout)" in report.summary
 
 
 def test_ties_and_one_seed_crown_nobody(tmp_path, collect):
-    report = collect(of_values(tmp_path, {"aa": [1, 1, 1], "bb": [1, 1, 1]}))
-    assert "aa and bb tie" in report.findings and "did not change with the seed" in report.findings
-    pair = report.row("comparisons.csv")
-    assert (pair["p_a_beats_b"], pair["separates"], pair["p_holm"]) == ("0.5", "False", "1.0")
+    assert "aa and bb tie" in collect(of_values(tmp_path, {"aa": [1, 1, 1], "bb": [1, 1, 1]})).summary
     assert (
-        "One seed cannot tell this from luck" in collect(of_values(tmp_path, {"aa": [1], "bb": [2]})).findings
+        "cannot be told from luck with one seed"
+        in collect(of_values(tmp_path, {"aa": [1], "bb": [2]})).summary
     )
 
 
-def test_separation_on_three_seeds_comes_with_its_chance(tmp_path, collect):
+def test_three_seeds_that_do_not_overlap_can_still_be_luck(tmp_path, collect):
     report = collect(of_values(tmp_path, {"aa": [1, 2, 3], "bb": [4, 5, 6]}, goal="max"))
     assert (
-        "bb has the highest mean loss: 5, against 2" in report.findings and "1 time in 10" in report.findings
+        "bb has the highest loss, 5.0, against 2.0 for aa; the lead is not confirmed by 3 seeds"
+        in report.summary
     )
-    assert report.row("comparisons.csv")["p_a_beats_b"] == "0.0"
+    pair = report.row("comparisons.csv")
+    assert (pair["p_a_beats_b"], pair["separates"]) == ("0.0", "False") and float(pair["high"]) > 0.5
+    assert "IQM" not in report.text("report.md").partition("## Methods")[0]
+
+
+def test_a_gap_of_three_sds_is_found_with_ten_seeds_among_many_pairs(tmp_path, collect):
+    rng = np.random.default_rng(0)
+    samples = {
+        name: rng.normal(10 - 3 * (name == "best"), 1, 10) for name in ("aa", "bb", "cc", "dd", "best")
+    }
+    report = collect(of_values(tmp_path, samples))
+    assert re.search("best has the lowest loss.*the lead holds over seeds", report.summary)
+    assert [row["b"] for row in report.rows("comparisons.csv", separates="True")] == ["best"] * 4
+
+
+def test_equal_settings_seldom_get_any_verdict_in_a_whole_group(tmp_path):
+    rng = np.random.default_rng(1)
+    group = Group("g", "", {"model": MODELS, "data": ["xx", "yy", "zz"]}, "loss", compare="model")
+    results = add(empty(tmp_path), group, range(10), lambda seed, **_: 0)
+    trials = [compare(results, "g", lambda run: rng.normal()).pairs["separates"].any() for _ in range(100)]
+    assert sum(trials) <= 5
+
+
+@pytest.mark.parametrize("fate", ["nan", "diverged", "error"])
+@pytest.mark.parametrize("options", [{"select": "loss"}, {"compare": "lr"}, {}])
+def test_a_cell_cannot_win_on_its_survivors(tmp_path, collect, fate, options):
+    group = Group("s", "", {"lr": [0.01, 0.1, 1]}, "loss", **options)
+    results = add(empty(tmp_path), group, range(4), lambda seed, lr: 2 - lr + seed / 1000)
+    for seed in range(3):
+        if fate == "nan":
+            find(results, seed, lr=1).attempts[0].metrics["loss"] = math.nan
+        else:
+            fail(results, find(results, seed, lr=1), fate)
+    report = collect(results)
+    assert "lr=0.1 has the lowest loss" in report.summary and "edge" not in report.findings
+    assert "lr=1 scored better but cannot win, as seeds 0..2" in report.summary
+    assert {row["separates"] for row in report.rows("comparisons.csv", b="1")} <= {""}
+    assert report.row("tables/s-winners.csv")["folder"] == str(results.dir(find(results, 0, lr=0.1)))
+
+
+def test_a_lost_seed_stops_a_verdict_for_its_cell_but_not_against_it(tmp_path, collect):
+    samples = {"aa": [1, 1.01, 1.02, math.nan], "bb": [2, 2.01, 2.02, 2.03], "cc": [3, 3.01, 3.02, math.inf]}
+    results = of_values(tmp_path, samples)
+    assert [row["separates"] for row in collect(results).rows("comparisons.csv")] == ["", "", "True"]
+    assert compare(results, "g", "loss").leaders["leaders"][0] == ["bb"]
+    assert "nothing wins" in collect(of_values(tmp_path, {"aa": samples["aa"], "cc": samples["cc"]})).summary
 
 
 def test_close_means_get_the_digits_that_tell_them_apart(tmp_path, collect):
     report = collect(of_values(tmp_path, {"aa": [1000.0011] * 2, "bb": [1000.0024] * 2}))
-    assert "1,000.0011, against 1,000.0024" in report.findings
+    assert "1,000.001, against 1,000.002" in report.findings
 
 
 def test_any_function_of_a_run_can_be_compared(tmp_path):
@@ -171,7 +219,60 @@ def test_a_cell_of_mixed_origin_is_flagged(tmp_path, collect, field, value, kind
     setattr(results.runs[0].attempts[0], field, value)
     report = collect(results)
     assert [row["mixed"] for row in report.rows("cells.csv")] == [kind, ""]
-    assert f"Runs differ in their {kind} within g (aa)" in report.findings
+    assert f"the seeds of g (aa) mix versions of their {kind}" in report.summary
+
+
+@pytest.mark.parametrize(("checkpoint", "named"), [("saved", True), ("", False)])
+def test_a_run_that_was_resumed_under_other_code_is_named(tmp_path, collect, checkpoint, named):
+    results = of_values(tmp_path, {"aa": [1, 2]})
+    fail(results, results.runs[0], "error", recovered=True).code = "old"
+    results.runs[0].attempts[1].checkpoint = checkpoint
+    assert ("run r00000 of g was resumed under other code" in collect(results).summary) == named
+
+
+def test_runs_that_were_still_improving_are_counted_at_the_top(tmp_path, collect):
+    results = of_values(tmp_path, {"aa": [1, 2, 3, 4, 5]})
+    log(results, results.runs[0], [3, 2, 1])
+    log(results, results.runs[1], [3, 1, 2])
+    results.runs[2].attempts[0].metrics |= {"best_epoch": 9, "epochs": 9}
+    results.runs[3].attempts[0].metrics |= {"best_epoch": 4, "epochs": 9}
+    assert "2 of 4 runs were still improving at the last epoch" in collect(results).summary
+
+
+def test_seeds_that_share_a_process_split_its_time(tmp_path, collect):
+    results = of_values(tmp_path, {"aa": [1, 2, 3], "bb": [1, 2, 3]})
+    for run in results.runs:
+        run.attempts[0].shared, run.attempts[0].worker = run.params["model"] == "aa", run.params["model"]
+    results.runs[0].attempts[0].ended += 1800
+    hours = [float(row["run hours"]) for row in collect(results).rows("tables/cost-by-cell.csv")]
+    assert hours == approx([1.5, 3])
+
+
+@pytest.mark.parametrize(
+    ("unseen", "samples", "flagged"),
+    [
+        (["model"], {"aa": [1, 2, 3], "bb": [1, 2, 3]}, 6),
+        (["seed"], {"aa": [1, 1, 1], "bb": [5, 5.1, 5.2]}, 3),
+        (["model", "seed"], {"aa": [1, 1.1, 1.2], "bb": [5, 5.1, 5.2]}, 0),
+        ([], {"aa": [1, 1, 1], "bb": [5, 5.1, 5.2]}, 0),
+    ],
+)
+def test_identical_results_of_a_setting_that_the_command_lacks_get_no_verdict(
+    tmp_path, collect, unseen, samples, flagged
+):
+    report = collect(of_values(tmp_path, samples, unseen=unseen))
+    assert len(report.rows("runs.csv", flag="identical")) == flagged
+    assert report.row("comparisons.csv")["separates"] == ("" if flagged else "True")
+    assert ("the command does not mention" in report.summary) == bool(flagged)
+
+
+def test_the_way_of_training_and_the_commit_are_shown(tmp_path, collect):
+    results = of_values(tmp_path, {"aa": [1, 2]})
+    for run in results.runs:
+        run.attempts[0].way, run.attempts[0].commit = {"summary": "CUDA graphs, 2 seeds"}, "abc1234"
+    report = collect(results)
+    assert report.row("tables/ways.csv", cell="aa", runs="2")["way"] == "CUDA graphs, 2 seeds"
+    assert report.row("tables/versions.csv", what="git commit")["version"] == "abc1234"
 
 
 def test_cost_counts_shares_of_cards_failures_and_the_queue(tmp_path, collect):
@@ -205,7 +306,7 @@ def test_a_search_picks_by_validation_and_flags_the_edge(tmp_path, collect, comp
         return {"val": lr + abs(width - 32) + seed / 1e4, "test": 77 + lr}
 
     report = collect(add(empty(tmp_path), group, [0, 1], score))
-    assert "from lr=0.001" in report.findings and "had no part in the choice, is 77.00" in report.findings
+    assert "lr=0.001" in report.summary and "had no part in the choice, is 77.00" in report.summary
     assert "edge of the grid in lr=0.001 (lowest), so" in report.findings
     assert "77.1" not in report.text("report.md")
     assert {row["metric"] for row in report.rows("comparisons.csv")} == ({"val"} if compared else set())
@@ -218,7 +319,7 @@ def test_groups_without_a_grid_a_metric_or_numbers(tmp_path, collect):
     add(results, Group("misspelt", "", {}, "los"), [1], lambda seed: {"loss": 1.0})
     report = collect(results)
     for sentence in (
-        "The mean loss is 1.5",
+        "the mean loss is 1.5",
         "names no metric",
         "reported no metrics",
         "Did you mean 'loss'?",
@@ -252,9 +353,9 @@ def test_with_many_values_only_the_leader_is_paired_but_holm_counts_every_pair(t
     report = collect(of_values(tmp_path, samples))
     pairs = report.rows("comparisons.csv")
     assert len(pairs) == 69 and {row["a"] for row in pairs} == {"m30"}
-    assert float(pairs[0]["p_holm"]) == approx(math.comb(70, 2) * 2 / math.comb(20, 10))
+    assert float(pairs[0]["p_holm"]) == approx(float(pairs[0]["p_value"]) * math.comb(70, 2), rel=0.03)
     assert (
-        "The first 60 of 70 rows" in report.text("report.md") and len(report.rows("tables/g-cells.csv")) == 70
+        "The first 60 of 70 rows" in report.text("report.md") and len(report.rows("tables/g-ranks.csv")) == 70
     )
 
 
@@ -328,6 +429,8 @@ def test_the_table_of_runs_needs_no_heavy_library():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
-def test_two_settings_that_ignore_the_seed_are_not_said_to_be_separated_by_it(tmp_path, collect):
-    findings = collect(of_values(tmp_path, {"linear": [0.10371] * 5, "repeat": [0.10397] * 5})).findings
-    assert "Neither varies with the seed" in findings and "separate the two" not in findings
+def test_copies_of_a_deterministic_model_are_one_result(tmp_path, collect):
+    report = collect(of_values(tmp_path, {"linear": [0.10371] * 5, "repeat": [0.10397] * 5}))
+    assert "0.1037, against 0.1040 for repeat; the lead is untested, as neither side varies" in report.summary
+    pair, cell = report.row("comparisons.csv"), report.row("cells.csv", model="linear")
+    assert (pair["n_a"], pair["separates"], pair["p_holm"], cell["low"]) == ("1", "", "", "")

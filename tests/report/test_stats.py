@@ -1,25 +1,45 @@
 import itertools
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
 import scipy.stats
+import simulated_scores
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from made_up_results import COLLAPSED_CELL, PUBLISHED
 from pytest import approx
 
 from campaign.report import holm, iqm, mann_whitney, stats, summarise, win_probability
-from campaign.report.comparing import first_places, ranking, three_seeds
+from campaign.report.comparing import first_places, three_seeds
+from campaign.report.ranking import ranks
 from campaign.report.sections.factorial import CONTRASTS, effects
 
 samples = st.lists(st.integers(-1000, 1000).map(lambda value: value / 8), min_size=2, max_size=14)
 coarse = st.lists(st.integers(0, 6), min_size=2, max_size=6)
 
 
-def bootstrap(data, statistic, seed=stats.SEED):
-    rng = np.random.default_rng(seed)
-    return scipy.stats.bootstrap(data, statistic, n_resamples=10_000, method="percentile", rng=rng)
+@pytest.mark.parametrize("seeds", simulated_scores.SEEDS)
+@pytest.mark.parametrize("kind", simulated_scores.KINDS)
+def test_coverage_and_false_verdicts_are_as_the_manual_states(kind, seeds):
+    found = simulated_scores.rates(kind, seeds)
+    manual = (Path(__file__).parents[2] / "docs/report.md").read_text(encoding="utf-8")
+    assert simulated_scores.row(kind, seeds, found) in manual
+    assert max(found["pair"], found["group"]) <= 0.05
+    assert kind != "normal" or min(found["mean"], found["iqm"] or 1) >= 0.93
+    assert seeds < 10 or found["found"] >= 0.99
+
+
+@pytest.mark.parametrize(("sizes", "sd"), [((2, 2), 5), ((2, 10), 5), ((3, 30), 3), ((3, 3), 0)])
+def test_unequal_seeds_and_spreads_keep_the_level_and_the_win_interval_covers(sizes, sd):
+    rng = np.random.default_rng(sizes)
+    a, b = rng.normal(0, sd, (4000, sizes[0])), rng.normal(0, 1, (4000, sizes[1]))
+    equal = stats.gaps(list(zip(stats.summarise_all(a), stats.summarise_all(b), strict=True)))
+    assert (equal.p_value < 0.05).mean() <= 0.055  # with one side fixed, it is exactly 5%
+    truth = scipy.stats.norm.cdf(4 / math.hypot(sd, 1))
+    wins = [win_probability(first, second + 4) for first, second in zip(a[:400], b[:400], strict=True)]
+    assert np.mean([win.low <= truth <= win.high for win in wins]) >= 0.93
 
 
 def test_the_collapsed_cell_has_its_check_values():
@@ -46,19 +66,17 @@ def test_main_effects_by_hand():
 @settings(max_examples=25)
 @given(samples)
 def test_a_summary_agrees_with_scipy(values):
-    found, ordered = summarise(values), np.sort(values)
+    found = summarise(values)
     assert (found.mean, found.sd) == approx((np.mean(values), scipy.stats.tstd(values)))
     assert found.iqm == approx(scipy.stats.trim_mean(values, 0.25)) == iqm(values)
-    assert (found.low, found.high) == approx(
-        tuple(bootstrap([ordered], np.mean).confidence_interval), abs=1e-9
-    )
-    trimmed = bootstrap([ordered], lambda each, axis: scipy.stats.trim_mean(each, 0.25, axis=axis))
-    assert (found.iqm_low, found.iqm_high) == approx(tuple(trimmed.confidence_interval), abs=1e-9)
-
-
-def test_a_large_sample_is_resampled_in_blocks_to_the_same_interval():
-    values = np.sort(np.random.default_rng(1).normal(size=300))
-    assert summarise(values)[5:7] == approx(tuple(bootstrap([values], np.mean).confidence_interval))
+    if found.sd:
+        interval = scipy.stats.ttest_1samp(values, 0).confidence_interval()
+        assert (found.low, found.high) == approx(tuple(interval), abs=1e-9)
+    if not math.isnan(found.iqm_low):
+        # Yuen's test of the sample against itself has √2 times the error, and twice the freedom.
+        yuen = scipy.stats.ttest_ind(values, np.add(values, 1), equal_var=False, trim=0.25)
+        reach = scipy.stats.t.ppf(0.975, yuen.df / 2) / abs(yuen.statistic) / math.sqrt(2)
+        assert (found.iqm_low, found.iqm_high) == approx((found.iqm - reach, found.iqm + reach), abs=1e-9)
 
 
 @given(st.lists(samples, min_size=1, max_size=4), st.randoms())
@@ -68,8 +86,24 @@ def test_a_summary_depends_neither_on_order_nor_on_other_cells_nor_on_nan(cells,
         assert together[:-1] == approx(summarise(mixed)[:-1], nan_ok=True)
 
 
-def test_equal_values_have_no_spread_at_all():
-    assert summarise([0.1] * 7)[:-1] == (7, 0.1, 0, 0, 0.1, 0.1, 0.1, 0.1, 0.1, 2)
+def test_equal_values_are_one_result_with_no_interval():
+    found = summarise([0.1] * 7)
+    assert found[:5] == (7, 0.1, 0, 0, 0.1) and np.isnan(found[5:9]).all() and "one result" in found.reason
+    assert win_probability([1] * 5, [2] * 5).separates is None
+
+
+def test_a_fixed_score_is_tested_as_a_constant():
+    values = [1.0, 1.2, 0.9, 1.1]
+    tested = stats.gaps([(summarise(values), summarise([1.5] * 30))])
+    assert tested.p_value == approx([scipy.stats.ttest_1samp(values, 1.5).pvalue])
+
+
+@given(st.lists(samples, min_size=2, max_size=5))
+def test_a_pairs_p_and_both_its_intervals_give_one_verdict(cells):
+    found = stats.gaps(list(itertools.combinations(stats.summarise_all(cells), 2)))
+    apart = found.p_holm < 0.05
+    assert (apart == ((found.gap_low > 0) | (found.gap_high < 0))).all()
+    assert (apart == ((found.low > 0.5) | (found.high < 0.5))).all()
 
 
 @pytest.mark.parametrize("values", [[-1, 1], [-3, -2], [0, 0], [0.1, 0.2, -0.3]])
@@ -105,24 +139,10 @@ def test_win_probability_is_scipys_u_and_has_a_mirror_image(a, b):
     win, mirror = win_probability(a, b), win_probability(b, a)
     assert win.p == approx(scipy.stats.mannwhitneyu(b, a, method="exact").statistic / len(a) / len(b))
     assert win_probability(a, b, "max").p == approx(1 - win.p)
-    assert win.low <= win.p <= win.high
-    assert win.separates == mirror.separates == (not win.low <= 0.5 <= win.high)
-    if sorted(a) != sorted(b):
-        assert win[:3] == approx((1 - mirror.p, 1 - mirror.high, 1 - mirror.low))
-
-
-@pytest.mark.parametrize("sizes", [(10, 10), (7, 12), (60, 4)])
-def test_the_win_interval_agrees_with_scipy(sizes):
-    rng = np.random.default_rng(2)
-    a, b = rng.normal(0, 1, sizes[0]).round(1), rng.normal(0.6, 1, sizes[1]).round(1)
-
-    def share(a, b, axis):
-        return (np.sign(b[..., None, :] - a[..., None]).mean(axis=(-1, -2)) + 1) / 2
-
-    # The draws differ from SciPy's, so the two agree to within resampling error.
-    assert win_probability(a, b)[1:3] == approx(
-        tuple(bootstrap([a, b], share).confidence_interval), abs=0.021
-    )
+    assert win[:3] == approx((1 - mirror.p, 1 - mirror.high, 1 - mirror.low), nan_ok=True)
+    assert win.separates == mirror.separates
+    if win.separates is not None:
+        assert win.low <= win.p <= win.high and win.separates == (not win.low <= 0.5 <= win.high)
 
 
 def test_a_misspelt_goal_is_refused():
@@ -132,10 +152,10 @@ def test_a_misspelt_goal_is_refused():
 
 @given(coarse, coarse)
 def test_mann_whitney_counts_the_orders_even_with_ties(a, b):
-    ranks = scipy.stats.rankdata(a + b)
+    places = scipy.stats.rankdata(a + b)
     sums, seen = (
-        np.array([sum(some) for some in itertools.combinations(ranks, len(a))]),
-        ranks[: len(a)].sum(),
+        np.array([sum(some) for some in itertools.combinations(places, len(a))]),
+        places[: len(a)].sum(),
     )
     assert mann_whitney(a, b) == approx(min(1, 2 * min((sums <= seen).mean(), (sums >= seen).mean())))
 
@@ -162,13 +182,13 @@ def test_holm_rejects_what_the_stepwise_procedure_rejects(p):
 
 
 @given(st.lists(st.sampled_from([0.0, 1.0, 2.5, -3.0, math.nan]), min_size=1, max_size=8))
-def test_ranking_agrees_with_scipy(scores):
+def test_ranks_agree_with_scipy(scores):
     expected = scipy.stats.rankdata(scores, "min", nan_policy="omit")
-    assert ranking(np.array(scores)) == approx(expected, nan_ok=True)
+    assert ranks(np.array(scores)) == approx(expected, nan_ok=True)
 
 
 def test_rounding_error_breaks_no_tie():
-    assert ranking(np.array([0.1 + 0.2, 0.3, 0.4])).tolist() == [1, 1, 3]
+    assert ranks(np.array([0.1 + 0.2, 0.3, 0.4])).tolist() == [1, 1, 3]
 
 
 def test_first_places_and_three_seed_subsets_by_hand():
@@ -181,15 +201,19 @@ def test_first_places_and_three_seed_subsets_by_hand():
     assert three_seeds(many)[0] == approx(1 - 3 / 40, abs=0.015)
 
 
-def test_contrast_intervals_resample_each_corner_on_its_own():
-    corners = list(np.random.default_rng(3).normal(size=(4, 8)))
+@pytest.mark.parametrize(("seeds", "trimmed"), [(3, False), (10, False), (10, True)])
+def test_a_factorial_effects_interval_covers(seeds, trimmed):
+    squares = np.random.default_rng(3).normal([[0], [1], [2], [5]], [[1], [1], [1], [3]], (1000, 4, seeds))
+    low, high = np.array([stats.contrast_intervals(each, CONTRASTS, trimmed)[2] for each in squares]).T
+    assert ((low <= 1) & (high >= 1)).mean() >= 0.94
+    assert np.isnan(stats.contrast_intervals([*squares[0, :3], [1]], CONTRASTS)).all()
 
-    def interaction(c, a, s, m, axis):
-        return ((m.mean(axis) - a.mean(axis)) - (s.mean(axis) - c.mean(axis))) / 2
 
-    expected = tuple(bootstrap(corners, interaction).confidence_interval)
-    assert stats.contrast_intervals(corners, CONTRASTS)[0, 2] == approx(expected, abs=0.04)
-    assert np.isnan(stats.contrast_intervals([*corners[:3], [1]], CONTRASTS)).all()
+def test_the_block_bootstrap_is_paired():
+    rng = np.random.default_rng(5)
+    weather, own = rng.normal(0, 10, 26), rng.normal(0, 1, 26)
+    errors = stats.block_errors(np.array([weather, weather + own]), np.ones((2, 26)))
+    assert errors[0, 1] == errors[1, 0] == approx(scipy.stats.sem(own), rel=0.05)
 
 
 def test_outliers_are_found_also_in_pairs_and_rarely_by_chance():

@@ -63,7 +63,17 @@ def blocks(results, kind):
 
 
 def tables(results):
-    return {table.name: table.frame for table in blocks(results, Table)}
+    """Each table as numbers."""
+    found = blocks(results, Table)
+    return {t.name: t.data if t.data is not None and "n" in t.frame else t.frame for t in found}
+
+
+def summary(results):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("campaign.report.drawing.render", lambda figure: (b"", b""))
+        page = write_report(results, hooks={"stations": sections})
+    assert not page.problems and len(page.summary) <= 6
+    return " ".join(page.summary)
 
 
 def prose(results):
@@ -100,11 +110,14 @@ def test_tables_agree_with_the_runs(results):
     stored = [Summary.read(results.dir(run) / "summary.json").errors for run in results.runs[:8:4]]
     extremes = found["extremes"].set_index("forecaster").loc["mtgode"]
     assert extremes["other MAE"] == pytest.approx(np.mean([errors.other_mae for errors in stored]))
-    assert extremes["extreme ÷ other"] == pytest.approx(extremes["extreme MAE"] / extremes["other MAE"])
+    assert extremes["extreme ÷ other"] == pytest.approx(
+        np.mean([e.extreme_mae / e.other_mae for e in stored])
+    )
+    assert not (found["extremes"]["bias on extremes"].abs() > found["extremes"]["extreme MAE"] + 1e-9).any()
     nrmse = Reference.read(results.dir(results.runs[0]) / "reference.json").baselines["persistence"].nrmse_at
     horizons = found["valid-horizon-0.5"].set_index("forecaster")["temperature"]
     assert horizons["persistence"] == np.argmax(np.array(nrmse) > 0.5) > 0
-    best = found["baselines"].set_index("forecaster")["MAE"][MODELS].idxmin()
+    best = found["baselines"].set_index("forecaster")["MAE"].idxmin()
     assert found["leaders"].set_index("variable")["mean error"]["temperature"] == best
 
 
@@ -122,12 +135,11 @@ def test_station_statistics_agree_with_scipy(results):
 
 def test_blanks_come_with_reasons(results):
     labels = tables(results)["labels"].set_index("label")
-    assert labels.loc["precipitation"].drop(columns="forecaster").isna().all(axis=None)
-    assert labels["SD"].isna().all() and labels.loc["humidity", "PR-AUC"].notna().all()
+    assert labels.loc["precipitation"].drop(columns=["forecaster", "n"]).isna().all(axis=None)
+    assert labels["PR-AUC sd"].isna().all() and labels.loc["humidity", "PR-AUC"].notna().all()
     for reason in (
         "no pressure to score",
         "No test window holds a positive of precipitation",
-        "one window in 7",
     ):
         assert reason in prose(results)
     edit(
@@ -149,8 +161,6 @@ def test_each_rule_passes_or_fails(results, calendar, lift, verdict):
             baseline.pooled = replace(baseline.pooled, pr_auc=calendar)
 
     edit(results, Reference, change)
-    first = next(section for section in sections(results) if not section.group)
-    assert (first.title == "Detection does not beat the calendar") == (verdict == "FAIL")
     rules = tables(results)["rules"].set_index("label")["result"]
     assert rules["humidity"].tolist() == [verdict, verdict, "pass"] and rules["mean of labels"] == verdict
     assert rules["precipitation"].tolist()[:2] == ["no positives to judge by"] * 2
@@ -172,15 +182,15 @@ def test_an_unfinished_campaign(results, kept):
 def test_a_lost_summary_is_named(results):
     (results.dir(results.runs[0]) / "summary.json").unlink()
     assert "cannot be read: r0" in prose(results)
-    assert tables(results)["baselines"]["seeds"][:2].tolist() == [1, 2]
+    assert tables(results)["baselines"]["n"][:2].tolist() == [1, 2]
 
 
 def test_only_the_same_test_windows_are_compared(results):
     for run in results.runs:
         run.params["test_stride"] = 7 if run.params["model"] == "agcrn" else 14
     found = tables(results)
-    assert found["baselines"].groupby("target").size().tolist() == [5, 5]
-    assert "leaders" not in found
+    assert found["baselines"].groupby("target").head(1)["forecaster"].tolist() == MODELS
+    assert "scored on different test sets" in summary(results)
 
 
 def test_a_search_shows_no_test_score(results):
@@ -188,14 +198,44 @@ def test_a_search_shows_no_test_score(results):
     assert list(tables(results)) == ["split"]
 
 
-def test_synthetic_data_and_a_stride_that_skips_hours_are_called_out(results):
+def test_the_first_screen_has_the_data_the_baselines_and_the_caveats(results):
     def change(reference, _):
-        reference.dataset.synthetic, reference.stride = True, 36
+        for errors in reference.baselines.values():
+            errors.mae = 0.001 if errors is reference.baselines["calendar_mean"] else errors.mae
+        if reference.labels:
+            reference.labels["humidity"].train_rate = 0.9
 
     edit(results, Reference, change)
-    findings = " ".join(finding.text for finding in blocks(results, Finding))
-    assert "one window in 36" in findings
-    assert "The data is synthetic" in findings and "only 2 of the day's 24 hours" in findings
+    said = summary(results)
+    for words in (
+        "on 8 stations of data (training ",
+        "shortened to one window in 7",
+        "the baseline calendar mean has the lowest MAE, 0.00100 °C",
+        "humidity from 90.0% to ",
+    ):
+        assert words in said
+    with (results.folder.report / "tables/detection-ranks.csv").open(encoding="utf-8") as file:
+        ranks = {row["name"]: float(row["mean"]) for row in csv.DictReader(file)}
+    assert ranks["calendar"] == pytest.approx(results.runs[-1].metrics["calendar_pr_auc"])
+
+
+def test_synthetic_data_and_a_stride_that_skips_hours_are_called_out(results):
+    edit(results, Reference, lambda it, _: setattr(it.dataset, "synthetic", True))
+    for run in results.runs:
+        run.params["stride"] = 36
+    said = summary(results)
+    assert "one window in 36" in said and "the data is synthetic" in said and "only 2 of the day's 24" in said
+
+
+def test_a_cell_that_lost_a_seed_leads_under_no_criterion(results):
+    edit(
+        results,
+        Summary,
+        lambda it, run: it.errors and run.params["model"] == "agcrn" and setattr(it.errors, "mae", 0),
+    )
+    assert tables(results)["leaders"]["mean error"][0] == "agcrn"
+    made_up.fail(results, made_up.find(results, 2, model="agcrn", target="temperature"), "diverged")
+    assert tables(results)["leaders"]["mean error"][0] != "agcrn"
 
 
 def move(results, stations):
@@ -234,6 +274,7 @@ def test_unreadable_published_tables_are_named(results, tmp_path, monkeypatch):
 def test_equal_models_tie(results):
     first = Summary.read(results.dir(results.runs[0]) / "summary.json").errors
     edit(results, Summary, lambda it, _: setattr(it, "errors", it.errors and first))
+    edit(results, Reference, lambda it, _: setattr(it, "baselines", dict.fromkeys(it.baselines, first)))
     assert tables(results)["leaders"]["mean error"][0] == "all tie"
 
 
@@ -257,4 +298,4 @@ def test_the_rate_diagnostic_picks_the_studys_rate(tmp_path):
 
 
 def test_no_healthy_rate(tmp_path):
-    assert "No rate is healthy" in prose(rate_diagnostic(tmp_path, {0.01: (1, 0.5, 0.5)}))
+    assert "no rate is healthy" in summary(rate_diagnostic(tmp_path, {0.01: (1, 0.5, 0.5)}))

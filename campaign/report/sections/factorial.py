@@ -2,38 +2,29 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from campaign.report import stats
-from campaign.report.analysis import Analysis
+from campaign.report.analysis import Analysis, missing
 from campaign.report.document import PAGE_WIDTH, Block, Figure, Finding, Section, Table, Text, panels
 from campaign.report.frames import Row, spelt
-from campaign.report.grid import Cell, colours, condition
+from campaign.report.grid import Cell, colours
 from campaign.report.sections.plots import MOST_PANELS, tick
 from campaign.report.stats import Floats
-from campaign.report.words import label, listed, number
+from campaign.report.words import BLANK, listed, number
+from campaign.units import label
 
 if TYPE_CHECKING:
     import matplotlib.figure
 
 # The corners are: neither factor, the first only, the second only, both.
 CONTRASTS = np.array([[-1, 1, -1, 1], [-1, -1, 1, 1], [1, -1, -1, 1]]) / 2
-BASES = ("mean", "IQM")
-COLUMNS = [
-    "effect",
-    "on IQM",
-    "IQM, %",
-    "IQM, 95% interval",
-    "on means",
-    "means, %",
-    "means, 95% interval",
-    "remarks",
-]
+MEAN, IQM, CLEAN = "mean", "IQM", "mean without flagged runs"
 
 
 def effects(corners: Floats) -> tuple[Floats, Floats]:
@@ -45,83 +36,106 @@ def effects(corners: Floats) -> tuple[Floats, Floats]:
     return sizes, sizes / np.where(grand > 0, grand, np.nan)
 
 
-@dataclass
-class Square:
-    """One condition's four corners. Arrays start with the axis (mean, IQM)."""
+class Effects(NamedTuple):
+    """The two main effects and the interaction, on one basis."""
 
-    where: str
-    cells: list[Cell]
     corners: Floats
     sizes: Floats
     shares: Floats
     intervals: Floats
 
-    @property
-    def flipped(self) -> list[int]:
-        return [int(at) for at in np.flatnonzero(np.sign(self.sizes).prod(axis=0) < 0)]
+
+class Square(NamedTuple):
+    """One condition's four corners, and their effects on each basis that the seeds allow."""
+
+    where: str
+    cells: list[Cell]
+    bases: dict[str, Effects]
+
+
+def _effects(samples: list[list[float]], trimmed: bool = False) -> Effects:
+    corners = np.array([each.iqm if trimmed else each.mean for each in stats.summarise_all(samples)])
+    return Effects(corners, *effects(corners), stats.contrast_intervals(samples, CONTRASTS, trimmed))
 
 
 def _square(analysis: Analysis, cells: list[Cell]) -> Square:
-    corners = np.array([[summary.mean, summary.iqm] for summary in map(analysis.summary, cells)]).T
-    intervals = stats.contrast_intervals([list(analysis.values(cell).values()) for cell in cells], CONTRASTS)
-    return Square(analysis.where(cells[0]), cells, corners, *effects(corners), intervals)
+    values = [analysis.values(cell) for cell in cells]
+    samples = [list(each.values()) for each in values]
+    bases = {MEAN: _effects(samples)}
+    clean = [
+        [each[run.seed] for run in cell.runs if run.seed in each and run.id not in analysis.flags]
+        for cell, each in zip(cells, values, strict=True)
+    ]
+    if sum(map(len, clean)) < sum(map(len, samples)):
+        bases[CLEAN] = _effects(clean)
+    if min(map(len, samples)) >= stats.FEWEST_FOR_IQM:
+        bases[IQM] = _effects(samples, trimmed=True)
+    return Square(analysis.where(cells[0]), cells, bases)
 
 
-def _table(analysis: Analysis, names: list[str], squares: list[Square], gaps: list[Row]) -> Table:
+def _table(analysis: Analysis, names: list[str], squares: list[Square]) -> Table:
     rows: list[Row] = []
     data: list[Row] = []
     for square in squares:
-        where = condition(analysis.group, square.cells[0])
+        where = analysis.condition(square.cells[0])
         for at, name in enumerate(names):
-            row: list[object] = [name]
-            for basis in (1, 0):
-                size, share, (low, high) = (
-                    each[basis, at] for each in (square.sizes, square.shares, square.intervals)
-                )
-                row += [size, share, "–" if math.isnan(low) else f"{number(low, 2)} to {number(high, 2)}"]
-                data.append((where, [name, BASES[basis], size, share, low, high]))
-            remarks = ["signs differ"] * (at in square.flipped)
-            remarks += ["the grand mean is not positive"] * bool(np.isnan(square.shares[:, at]).any())
-            remarks += ["a corner has one seed"] * bool(np.isnan(square.intervals).any())
-            rows.append((where, [*row, "; ".join(remarks)]))
+            for basis, found in square.bases.items():
+                size, share, (low, high) = (each[at] for each in found[1:])
+                interval = BLANK if math.isnan(low) else f"{number(low, 2)} to {number(high, 2)}"
+                remark = "every run of a corner is flagged" if math.isnan(size) else ""
+                rows.append((where, [name, basis, number(size, 2), interval, share, remark]))
+                data.append((where, [name, basis, size, share, low, high]))
     return Table(
         "factorial",
         f"Effects on {analysis.metric}, also as a share of the four corners' average. "
-        f"{'Negative' if analysis.goal == 'min' else 'Positive'} is better.",
-        spelt(analysis.axes, COLUMNS, rows + gaps),
-        {"IQM, %": "+.2%", "means, %": "+.2%"},
+        f"{'Negative' if analysis.goal == 'min' else 'Positive'} is better. The intervals are not corrected "
+        "for the number of effects, and need two seeds in each corner.",
+        spelt(analysis.axes, ["effect", "on the", "size", "95% interval", "share", "remarks"], rows),
+        {"share": "+.1%"},
         data=spelt(analysis.axes, ["effect", "basis", "size", "share", "low", "high"], data),
     )
 
 
 def _findings(analysis: Analysis, names: list[str], squares: list[Square]) -> Iterator[Finding]:
-    shares = np.array([square.shares[1] for square in squares])
-    relative = bool(np.isfinite(shares).all())
-    sizes = shares if relative else np.array([square.sizes[1] for square in squares])
+    relative = all(np.isfinite(square.bases[MEAN].shares).all() for square in squares)
 
-    def span(at: int) -> str:
-        ends = (sizes[:, at].min(), sizes[:, at].max())
-        return " to ".join(dict.fromkeys(f"{end:+.1%}" if relative else f"{end:+.3g}" for end in ends))
+    def told(found: list[Effects]) -> str:
+        sizes = np.array([each.shares if relative else each.sizes for each in found])
+        spans = [
+            " to ".join(dict.fromkeys(f"{end:+.1%}" if relative else f"{end:+.2g}" for end in ends))
+            for ends in zip(sizes.min(axis=0), sizes.max(axis=0), strict=True)
+        ]
+        text = f"the effect of {names[0]} is {spans[0]}, that of {names[1]} {spans[1]}, "
+        text += f"and their interaction {spans[2]}"
+        ends = np.array([each.intervals[2] for each in found])
+        clear = int((np.sign(ends).prod(axis=1) > 0).sum())
+        if np.isnan(ends).all():
+            return text
+        if len(found) > 1:
+            return f"{text}, whose interval excludes zero in {clear or 'none'} of {len(found)} conditions"
+        return f"{text}, whose interval {'excludes' if clear else 'includes'} zero"
 
-    text = f"On the IQM of {analysis.metric}, the effect of {names[0]} is {span(0)}, "
-    text += f"that of {names[1]} {span(1)}, and their interaction {span(2)} "
-    text += f"({'negative' if analysis.goal == 'min' else 'positive'} is better)."
-    larger = int((np.abs(sizes[:, 2]) > np.abs(sizes[:, :2]).max(axis=1)).sum())
-    ends = np.array([square.intervals[1, 2] for square in squares])
-    clear = int((np.sign(ends).prod(axis=1) > 0).sum())
-    if len(squares) > 1:
-        text += (
-            f" The interaction exceeds both main effects in {larger or 'none'} of {len(squares)} conditions"
-        )
-        text += "." if np.isnan(ends).all() else f", and its interval excludes zero in {clear or 'none'}."
-    elif not np.isnan(ends).any():
-        text += f" The interaction's interval {'excludes' if clear else 'includes'} zero."
+    better = "negative" if analysis.goal == "min" else "positive"
+    text = f"On the mean {analysis.metric} ({better} is better), "
+    text += f"{told([each.bases[MEAN] for each in squares])}."
+    if any(CLEAN in square.bases for square in squares):
+        clean = [square.bases.get(CLEAN, square.bases[MEAN]) for square in squares]
+        known = [np.isfinite(each.shares if relative else each.sizes).all() for each in clean]
+        if any(known):
+            text += f" Without the flagged runs, {told(list(itertools.compress(clean, known)))}."
+        if void := [square.where for square, has in zip(squares, known, strict=True) if not has]:
+            where = f" for {listed(void, 4)}" if any(void) else ""
+            text += f" The effects{where} rest on a corner in which every run is flagged."
+    if lost := [
+        cell.name for each in squares for cell in each.cells if missing(cell, analysis.metric, lost=True)
+    ]:
+        text += f" They rest on the surviving seeds of {listed(lost, 4)}."
     yield Finding(text)
     flips = [
-        f"{names[at]}{f' for {square.where}' if square.where else ''} "
-        f"({square.sizes[1, at]:+.3g} against {square.sizes[0, at]:+.3g})"
+        f"{names[at]}{f' for {square.where}' if square.where else ''}"
         for square in squares
-        for at in square.flipped
+        if IQM in square.bases
+        for at in np.flatnonzero(np.sign(square.bases[IQM].sizes) * np.sign(square.bases[MEAN].sizes) < 0)
     ]
     if flips:
         yield Finding(f"The IQM and the mean differ in sign on {listed(flips, 4)}.")
@@ -134,30 +148,42 @@ def _figure(analysis: Analysis, names: list[str], squares: list[Square]) -> Figu
         palette = colours(analysis.results)
         every = panels(figure, len(shown))
         for axes, square in zip(every, shown, strict=True):
+            corners = square.bases[MEAN].corners
             lines = [
-                axes.plot([0, 1], square.corners[1, at::2], "--" if at == 0 else "-", c="#555555")[0]
-                for at in (0, 1)
+                axes.plot([0, 1], corners[at::2], "--" if at == 0 else "-", c="#555555")[0] for at in (0, 1)
             ]
             dots = [
-                axes.plot(at // 2, square.corners[1, at], "o", c=palette[analysis.key(cell)], markersize=6)[0]
+                axes.plot(at // 2, corners[at], "o", c=palette[analysis.key(cell)], markersize=6)[0]
                 for at, cell in enumerate(square.cells)
             ]
             axes.set_xticks([0, 1], ["without", "with"])
             axes.set(xlim=(-0.3, 1.3), title=tick(square.where, 24), xlabel=tick(names[1], 26))
             axes.locator_params(axis="y", nbins=5)
             axes.margins(y=0.12)
-        every[0].set_ylabel(tick(f"IQM of {analysis.metric}"))
+        every[0].set_ylabel(tick(f"mean {analysis.metric}"))
         labels = [f"without {names[0]}", f"with {names[0]}", *map(analysis.who, shown[0].cells)]
         figure.legend(
             [*lines, *dots], [tick(name, 30) for name in labels], loc="outside lower center", ncols=3
         )
 
-    caption = "The four corners. Parallel lines mean no interaction."
+    caption = "The four corners' means. Parallel lines mean no interaction."
     caption += f" Shown are the first {len(shown)} of {len(squares):,} conditions." * (
         len(shown) < len(squares)
     )
     width = PAGE_WIDTH if len(shown) > 2 else 5.0
     return Figure("interaction", caption, draw, 0.7 + 1.9 * math.ceil(len(shown) / 4), width)
+
+
+def _also(analysis: Analysis) -> str:
+    """The other parameters that differ between the corners."""
+    params = [cell.runs[0].params for cell in analysis.conditions[0]]
+    names = [
+        name
+        for name in params[0]
+        if name not in analysis.group.grid
+        and len({label(each[name]) for each in params if each.get(name) is not None}) > 1
+    ]
+    return f", and here they differ in {listed(names, 12)}" if names else ""
 
 
 def sections(analysis: Analysis) -> Iterator[Section]:
@@ -174,12 +200,14 @@ def sections(analysis: Analysis) -> Iterator[Section]:
         return
 
     squares: list[Square] = []
-    gaps: list[Row] = []
+    gaps: list[Block] = []
     for rivals in analysis.conditions:
         scored = {analysis.key(cell): cell for cell in rivals if analysis.summary(cell).n}
+        where = f" for {analysis.where(rivals[0])}" if analysis.axes else ""
         if absent := [corner for corner in corners if corner not in scored]:
-            blanks = ["all", *[math.nan, math.nan, "–"] * 2, f"no result for {listed(absent)}"]
-            gaps.append((condition(group, rivals[0]), blanks))
+            gaps.append(Text(f"There are no effects{where}: there is no result for {listed(absent)}."))
+        elif why := next(filter(None, map(analysis.ignored.get, rivals)), ""):
+            gaps.append(Text(f"There are no effects{where}: {why}."))
         else:
             squares.append(_square(analysis, [scored[corner] for corner in corners]))
     blocks: list[Block] = [
@@ -187,10 +215,11 @@ def sections(analysis: Analysis) -> Iterator[Section]:
             f"{corners[3]} has both factors, {corners[1]} only {names[0]}, {corners[2]} only {names[1]}, and "
             f"{corners[0]} neither. A main effect is the average change from adding a factor. The "
             f"interaction is half the difference between the effect of {names[1]} with {names[0]} and "
-            "without it. Whatever else differs between the four is part of these effects."
+            f"without it. Whatever else differs between the four is part of these effects{_also(analysis)}."
         ),
-        _table(analysis, names, squares, gaps),
+        *gaps[:MOST_PANELS],
     ]
     if squares:
-        blocks += [*_findings(analysis, names, squares), _figure(analysis, names, squares)]
+        blocks += _findings(analysis, names, squares)
+        blocks += [_table(analysis, names, squares), _figure(analysis, names, squares)]
     yield Section("Factorial effects", blocks)

@@ -41,6 +41,8 @@ KINDS = {
 
 
 class Event(NamedTuple):
+    """A failed attempt, with its run and cell."""
+
     cell: Cell
     run: RunRecord
     attempt: Attempt
@@ -52,45 +54,59 @@ def _named(event: Event) -> str:
     )
 
 
-def _missing(results: Results, analyses: Sequence[Analysis]) -> Iterator[Block]:
-    gaps = [
-        (analysis, cell, why)
-        for analysis in analyses
-        for cell in analysis.cells
-        if (why := missing(cell, analysis.metric))
+def _gaps(analyses: Sequence[Analysis]) -> list[tuple[Analysis, Cell, str]]:
+    return [
+        (each, cell, why) for each in analyses for cell in each.cells if (why := missing(cell, each.metric))
     ]
-    if not gaps:
-        yield Finding(
-            f"All {len(results.runs):,} runs succeeded." if len(results.runs) > 1 else "The run succeeded."
-        )
-        return
-    rows = []
-    reasons: Counter[str] = Counter()
-    for analysis, cell, why in gaps:
-        absent = [(run, reason) for run in cell.runs if (reason := absence(run, analysis.metric))]
-        reasons.update(
-            "succeeded with no score" if run.state is State.SUCCEEDED else each for run, each in absent
-        )
-        rows.append(
-            [analysis.group.name, cell.name, f"{len(cell.runs) - len(absent)} of {len(cell.runs)}", why]
-        )
-    total = len(results.runs)
-    text = f"{total - reasons.total():,} of {count(total, 'run')} have a result. Missing: "
-    if len(gaps) <= 3:
-        places = (f"{each.group.name}{f' ({cell.name})' if cell.point else ''}" for each, cell, _ in gaps)
-        text += "; ".join(f"in {place}, {why}" for place, (*_, why) in zip(places, gaps, strict=True)) + "."
-    else:
-        text += listed(f"{times:,} {reason}" for reason, times in reasons.most_common())
-        text += f", in {len(gaps):,} cells."
-    yield Finding(text)
+
+
+def _missing(results: Results, analyses: Sequence[Analysis]) -> Iterator[Block]:
     stopped = Counter(
         (run.group, run.stopped) for run in results.runs if run.stopped and run.state != State.SUCCEEDED
     )
     for (group, why), times in stopped.most_common(5):
-        text = f"{count(times, 'run')} of {group} stopped: {why.rstrip('.')}."
-        yield from (Finding(text), Text(text, warning=True))
-    table = pd.DataFrame(rows, columns=["group", "cell", "results", "missing"])
-    yield Table("missing", "Cells with missing seeds. Their statistics use the seeds that they have.", table)
+        yield Finding(f"{count(times, 'run')} of {group} stopped: {why.rstrip('.')}.")
+    rows = []
+    for analysis, cell, why in _gaps(analyses):
+        scored = sum(not absence(run, analysis.metric) for run in cell.runs)
+        rows.append([analysis.group.name, cell.name, f"{scored} of {len(cell.runs)}", why])
+    if rows:
+        table = pd.DataFrame(rows, columns=["group", "cell", "results", "missing"])
+        yield Table(
+            "missing", "Cells with missing seeds. Their statistics use the seeds that they have.", table
+        )
+
+
+def summary(results: Results, analyses: Sequence[Analysis]) -> str:
+    """What failed, in one sentence."""
+    gaps, events, total = _gaps(analyses), _events(analyses), len(results.runs)
+    reasons = Counter(
+        "gave no finite score" if run.state is State.SUCCEEDED else why
+        for each in analyses
+        for run in each.runs
+        if (why := absence(run, each.metric))
+    )
+    scored = total - reasons.total()
+    text = f"{scored:,} of {count(total, 'run')} {'has' if scored == 1 else 'have'} a result: "
+    if not gaps:
+        text = f"All {total:,} runs succeeded" if total > 1 else "The run succeeded"
+        if failed := sum(map(len, events.values())):
+            text += f", after {count(failed, 'failed or interrupted attempt')}"
+    elif len(gaps) <= 2:
+        text += "; ".join(
+            f"in {each.group.name}{f' ({cell.name})' if cell.point else ''}, {why}"
+            for each, cell, why in gaps
+        )
+    else:
+        text += (
+            f"{listed(f'{times:,} {why}' for why, times in reasons.most_common())}, in {len(gaps):,} cells"
+        )
+    if errors := _errors(results, [event for event in events["crash"] if event.run.state is State.FAILED]):
+        text += f"; the {'commonest ' * (len(errors) > 1)}error was “{shorten(errors[0][-1][0], 120)}”"
+    if flags := [names for each in analyses for names in each.suspects.values()]:
+        text += f"; {count(len(flags), 'run is', 'runs are')} flagged"
+        text += f" ({listed(dict.fromkeys(name for names in flags for name in names), 3)})"
+    return text
 
 
 def _attempts(name: str, events: list[Event]) -> Table:
@@ -156,12 +172,10 @@ def _suspects(analyses: Sequence[Analysis]) -> Iterator[Section]:
         for analysis in analyses
         for cell in analysis.cells
         for run in cell.runs
-        for name, detail in analysis.flags.get(run.id, {}).items()
+        for name, detail in analysis.suspects.get(run.id, {}).items()
     ]
     if rows:
-        text = (
-            "These runs finished, but were flagged: by their task, as for learning nothing, or as outliers. "
-        )
+        text = "These runs finished, but were flagged by their task, as outliers, or as identical to others. "
         text += (
             f"Their values stay in every statistic. To see whether one repeats: campaign rerun {rows[0][0]}"
         )
@@ -176,13 +190,19 @@ def _suspects(analyses: Sequence[Analysis]) -> Iterator[Section]:
         yield Section("Finished, but suspect", blocks)
 
 
-def sections(results: Results, analyses: Sequence[Analysis]) -> Iterator[Section]:
+def _events(analyses: Sequence[Analysis]) -> dict[str, list[Event]]:
+    """The failed attempts, by whose fault they were."""
     events = defaultdict(list)
     for cell in (cell for analysis in analyses for cell in analysis.cells):
         for run in cell.runs:
             for attempt in run.attempts:
                 if attempt.cause:
                     events[kind(attempt)].append(Event(cell, run, attempt))
+    return events
+
+
+def sections(results: Results, analyses: Sequence[Analysis]) -> Iterator[Section]:
+    events = _events(analyses)
     blocks = list(_missing(results, analyses))
     errors = _errors(results, events["crash"])
     if failed := [event for found in events.values() for event in found]:
@@ -202,6 +222,6 @@ def sections(results: Results, analyses: Sequence[Analysis]) -> Iterator[Section
                 text += f" {nodes[0][1]:,} were on the node {nodes[0][0]}."
             blocks.append(Section(title, [Text(text), _attempts(name, found)]))
     blocks += _suspects(analyses)
-    if all(isinstance(block, Finding) for block in blocks):
+    if not blocks:
         blocks.append(Text("No attempt failed, no seed is missing, and no run is flagged."))
     yield Section("Failures", blocks)

@@ -1,19 +1,20 @@
-"""The figures that every report has. Of a large group they show a part, and their captions say which."""
+"""The ranking figure and the heat map. Of a large group they show a part, and their captions say which."""
 
 from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from campaign.report import stats
-from campaign.report.analysis import Analysis
 from campaign.report.document import PAGE_WIDTH, Figure, panels
-from campaign.report.grid import PALETTE, Cell, colours, describe
-from campaign.report.words import number, percent, plain, shorten
+from campaign.report.grid import GREY
+from campaign.report.ranking import Entrant, Ranking
+from campaign.report.stats import Floats
+from campaign.report.words import BLANK, number, plain, shorten
+from campaign.units import cell_name
 
 if TYPE_CHECKING:
     import matplotlib.figure
@@ -30,138 +31,139 @@ def tick(text: str, most: int = 36) -> str:
     return shorten(" ".join(plain(text).split()), most)
 
 
-def chosen(analysis: Analysis, most: int, usable: Sequence[Cell]) -> tuple[list[list[Cell]], str]:
-    """The cells of each panel, and a sentence on what was left out. Flagged cells come first."""
-    direction = stats.sign(analysis.goal)
-
-    def calm(cell: Cell) -> bool:
-        return not any(run.id in analysis.flags for run in cell.runs)
-
-    def merit(cell: Cell) -> float:
-        mean = analysis.summary(cell).mean
-        return math.inf if math.isnan(mean) else direction * mean
-
-    allowed = set(usable)
-    conditions = [rivals for rivals in analysis.conditions if allowed.intersection(rivals)]
-    kept = sorted(sorted(range(len(conditions)), key=lambda at: all(map(calm, conditions[at])))[:MOST_PANELS])
-    shown = []
-    for rivals in (conditions[at] for at in kept):
-        best = sorted(rivals, key=merit)
-        first = {*[cell for cell in best if not calm(cell)][: most // 2]}
-        picked = set(sorted(best, key=lambda cell: cell not in first)[:most])
-        shown.append([cell for cell in rivals if cell in picked])
-    size, whole = sum(map(len, shown)), sum(map(len, conditions))
-    if size == whole:
-        return shown, ""
-    rule = "the best" if len(conditions) <= MOST_PANELS else f"the best of the first {MOST_PANELS} conditions"
-    return shown, f" Shown are {size} of {whole:,} cells: {rule}, with flagged ones first."
+def _shown(ranking: Ranking, most: int) -> list[Entrant]:
+    """The best entrants, and in any case the best model, the best baseline, and some with flagged runs."""
+    scored = [each for each in ranking.ordered if each.values]
+    wanted = [
+        ranking.best(True),
+        ranking.best(False),
+        *[each for each in scored if each.flagged][: most // 8],
+    ]
+    kept = set(sorted(scored, key=lambda each: each not in wanted)[:most])
+    return [each for each in scored if each in kept]
 
 
-def _strips(axes: Axes, analysis: Analysis, rivals: Sequence[Cell], palette: Mapping[str, str]) -> None:
-    dots, marked, bars = [], [], []
-    for row, cell in enumerate(rivals):
-        values = analysis.values(cell)
-        flagged = {run.seed for run in cell.runs if run.id in analysis.flags}
-        colour = palette[analysis.key(cell)] if analysis.group.compare else PALETTE[0]
-        usual = sorted(value for seed, value in values.items() if seed not in flagged)
-        usual = usual[:: len(usual) // MOST_DOTS + 1]
-        dots += [(value, row - 0.08 - 0.07 * (at % 3), colour) for at, value in enumerate(usual)]
-        marked += [(values[seed], row - 0.15, seed) for seed in sorted(flagged & values.keys())]
-        summary = analysis.summary(cell)
-        if summary.n > 1:
-            bars.append((row + 0.17, summary.mean, summary.low, summary.high))
+def _strips(axes: Axes, ranking: Ranking, entrants: Sequence[Entrant], room: int) -> None:
+    dots, marked = [], []
+    for row, each in enumerate(entrants):
+        usual = sorted(value for seed, value in each.values.items() if seed not in each.flagged)
+        usual = usual[:: len(usual) // MOST_DOTS + 1] if each.results > 1 else []
+        colour = GREY if each.baseline else each.colour
+        dots += [(value, row - 0.22 - 0.06 * (at % 3), colour) for at, value in enumerate(usual)]
+        marked += [(value, row - 0.28, seed) for seed, value in each.values.items() if seed in each.flagged]
     if dots:
         x, y, tints = zip(*dots, strict=True)
-        axes.scatter(x, y, s=13, c=tints, alpha=0.8, linewidths=0)
-    # One collapsed run would squeeze all the others into a point, so the axis ends before it.
-    inside = [dot[0] for dot in dots] + [bar[1] for bar in bars] if dots else [each[0] for each in marked]
+        axes.scatter(x, y, s=13, c=tints, alpha=0.85, linewidths=0)
+    if baseline := ranking.best(True):
+        axes.axvline(baseline.mean, color=GREY, linestyle="--", linewidth=0.7)
+    # A collapsed run, a vast interval or a weak baseline would squeeze the rest, so the axis ends before it.
+    core = [each for at, each in enumerate(entrants) if at < 3 or each.results > 1 or not each.baseline]
+    inside = [dot[0] for dot in dots] + [each.mean for each in core]
     low, high = min(inside), max(inside)
     span = high - low or abs(high) / 10 or 1.0
-    near = [each[0] for each in marked if low - span / 2 <= each[0] <= high + span / 2]
-    low, high = min([low, *near]) - 0.08 * span, max([high, *near]) + 0.08 * span
-    if bars:
-        rows, means, lows, highs = zip(*bars, strict=True)
-        axes.hlines(rows, lows, highs, color="#222222", linewidth=1)
-        axes.plot(means, rows, "D", color="#222222", markersize=3)
+    ends = [end for each in entrants for end in (each.summary.low, each.mean, each.summary.high)]
+    near = [value for value in ends + [each[0] for each in marked] if low - span <= value <= high + span]
+    low, high = min([low, *near]) - 0.06 * span, max([high, *near]) + 0.06 * span
+
+    def mark(value: float, height: float, marker: str, ink: str, text: str) -> None:
+        """Beyond the axis, an arrow and the text stand for the value."""
+        place = min(max(value, low), high)
+        marker = marker if place == value else ">" if value > high else "<"
+        axes.plot(place, height, marker, color=ink, markersize=4, clip_on=False)
+        if place != value:
+            shift, side = (-5, "right") if value > high else (5, "left")
+            axes.annotate(
+                text,
+                (place, height),
+                (shift, 0),
+                textcoords="offset points",
+                ha=side,
+                va="center",
+                color=ink,
+                size=6.5,
+            )
+
+    for row, each in enumerate(entrants):
+        ink = ALARM if each.lost else GREY if each.baseline else "#222222"
+        axes.plot([each.summary.low, each.summary.high], [row, row], color=ink, linewidth=1)
+        mark(each.mean, row, "s" if each.baseline else "D", ink, number(each.mean, 3))
     beyond = Counter(height for value, height, _ in marked if not low <= value <= high)
     for value, height, seed in marked[:MOST_DOTS]:
-        place = min(max(value, low), high)
-        marker = "x" if place == value else ">" if value > high else "<"
-        axes.plot(place, height, marker, color=ALARM, markersize=5, clip_on=False)
-        if len(marked) == 1 or (place != value and beyond[height] == 1):
-            right = place > (low + high) / 2
-            axes.annotate(
-                f"seed {seed}: {number(value)}",
-                (place, height),
-                xytext=(-5 if right else 5, 3),
-                textcoords="offset points",
-                ha="right" if right else "left",
-                color=ALARM,
-                fontsize=6.5,
-            )
-    axes.set(xlim=(low, high), ylim=(len(rivals) - 0.45, -0.65), title=tick(analysis.where(rivals[0]), 44))
-    axes.set_yticks(
-        range(len(rivals)), [tick(analysis.who(cell), 30 if analysis.axes else 60) for cell in rivals]
-    )
+        mark(value, height, "x", ALARM, f"seed {seed}: {number(value)}" if beyond[height] == 1 else "")
+    axes.set(xlim=(low, high), ylim=(len(entrants) - 0.55, -0.65))
+    if ranking.where:
+        axes.set_title(tick(cell_name(ranking.where), 40) + (f" ({ranking.unit})" if ranking.unit else ""))
+    names = [tick(each.name, room) + (" (lost seeds)" if each.lost else "") for each in entrants]
+    axes.set_yticks(range(len(entrants)), names)
     axes.tick_params(axis="y", length=0)
-    axes.locator_params(axis="x", nbins=5)
+    axes.locator_params(axis="x", nbins=4 if room < 40 else 6)
     axes.grid(axis="x")
 
 
-def seeds(analysis: Analysis) -> Figure:
-    shown, cut = chosen(analysis, MOST_STRIPS, [cell for cell in analysis.cells if analysis.summary(cell).n])
+def ranking_figure(
+    name: str, rankings: Sequence[Ranking], most: int = MOST_STRIPS, most_panels: int = MOST_PANELS
+) -> Figure:
+    """Each entrant's seeds, mean and interval, the best first, with a panel for each condition."""
+    shown = [(ranking, _shown(ranking, most)) for ranking in rankings[:most_panels]]
+    first, drawn = rankings[0], [each for _, entrants in shown for each in entrants]
 
     def draw(figure: matplotlib.figure.Figure) -> None:
-        palette = colours(analysis.results)
-        for axes, rivals in zip(panels(figure, len(shown), 2), shown, strict=True):
-            _strips(axes, analysis, rivals, palette)
-        figure.supxlabel(tick(str(analysis.metric), 80))
+        for axes, (ranking, entrants) in zip(panels(figure, len(shown), 2), shown, strict=True):
+            _strips(axes, ranking, entrants, 32 if len(shown) > 1 else 64)
+        unit = f" ({first.unit})" if first.unit and not first.where else ""
+        better = "lower" if first.goal == "min" else "higher"
+        figure.supxlabel(f"{tick(first.score, 70)}{unit}; {better} is better")
 
-    caption = f"{analysis.metric} of every seed (dots), with each cell's mean and its 95% interval (black)."
-    if any(analysis.summary(cell).n >= MOST_DOTS for rivals in shown for cell in rivals):
-        caption += f" Of {MOST_DOTS} seeds or more, the dots are an even sample."
-    if analysis.flags:
-        caption += " Flagged runs are red; an arrow stands for one beyond the axis."
-    height = 0.3 + math.ceil(len(shown) / 2) * (0.55 + 0.27 * max(map(len, shown)))
-    return Figure("seeds", caption + cut, draw, height)
+    caption = f"The ranking on {first.score}: each seed (dots), and the mean with its 95% interval."
+    notes = {
+        "Baselines are grey, and the best is dashed.": any(each.baseline for each in drawn),
+        "Flagged runs are red.": any(each.flagged for each in drawn),
+        "The dots are an even sample.": any(each.results >= MOST_DOTS for each in drawn),
+    }
+    if (whole := sum(bool(each.values) for ranking in rankings for each in ranking.entrants)) > len(drawn):
+        where = f", in the first {len(shown)} conditions" if len(shown) < len(rankings) else ""
+        notes[f"Shown are {len(drawn)} of {whole:,}{where}."] = True
+    caption = " ".join([caption, *(note for note, holds in notes.items() if holds)])
+    rows = max(len(entrants) for _, entrants in shown)
+    return Figure(name, caption, draw, 0.3 + math.ceil(len(shown) / 2) * (0.45 + 0.2 * max(rows, 2)))
 
 
-def heat_map(analysis: Analysis) -> Figure | None:
-    """The CV of each cell, if the grid has two sides."""
-    down = analysis.group.compare or next(iter(analysis.group.grid), "")
-    found = {}
-    for cell in analysis.cells:
-        rest = {axis: value for axis, value in cell.point.items() if axis != down}
-        found[describe({down: cell.point.get(down)}), describe(rest)] = analysis.summary(cell).cv
-    rows, columns = (list(dict.fromkeys(names)) for names in zip(*found, strict=True))
-    if len(columns) > len(rows) and len(columns) > 6:
-        rows, columns, found = columns, rows, {(b, a): cv for (a, b), cv in found.items()}
-    rows, columns = rows[: HEAT_MAP[0]], columns[: HEAT_MAP[1]]
-    cvs = np.array([[found.get((row, column), np.nan) for column in columns] for row in rows])
-    if min(cvs.shape) < 2 or (cvs > 0).sum() < 2:
-        return None
+def heat_map(
+    name: str,
+    caption: str,
+    values: Floats,
+    names: tuple[Sequence[str], Sequence[str]],
+    show: Callable[[float], str],
+    titles: tuple[str, str] = ("", ""),
+    dark: str = "max",
+) -> Figure:
+    """`values` is (rows, columns). `dark` is the end of the scale that gets the darkest colour."""
+    if values.shape[0] > HEAT_MAP[0] or values.shape[1] > HEAT_MAP[1]:
+        caption += " Only the first rows and columns are shown."
+    values = values[: HEAT_MAP[0], : HEAT_MAP[1]]
+    rows, columns = (
+        [tick(each, 28) for each in side[:size]] for side, size in zip(names, values.shape, strict=True)
+    )
+    # Colour goes by rank, so that one collapsed cell does not bleach all the others.
+    levels = np.unique(values[np.isfinite(values)])
+    shades = np.where(np.isnan(values), np.nan, levels.searchsorted(values) / max(1, levels.size - 1))
+    shades = shades if dark == "max" else 1 - shades
+    slanted = len(columns) * max(map(len, columns)) > 60
 
     def draw(figure: matplotlib.figure.Figure) -> None:
-        axes = figure.add_subplot()
-        # One collapsed cell must not bleach all the others.
-        top = min(np.nanmax(cvs), 4 * np.median(cvs[cvs > 0]))
-        axes.pcolormesh(cvs, cmap="YlOrBr", vmin=0, vmax=top, edgecolors="white", linewidth=1)
-        for (row, column), cv in np.ndenumerate(cvs):
-            text = "–" if math.isnan(cv) else percent(cv)
-            colour = "white" if cv > 0.65 * top else "black"
+        axes = figure.add_subplot(ylabel=tick(titles[0]), xlabel=tick(titles[1]))
+        axes.pcolormesh(shades, cmap="Blues", vmin=-0.1, vmax=1.1, edgecolors="white", linewidth=1)
+        for (row, column), value in np.ndenumerate(values):
+            text = BLANK if math.isnan(value) else show(value)
+            colour = "white" if shades[row, column] > 0.6 else "black"
             axes.text(column + 0.5, row + 0.5, text, ha="center", va="center", color=colour, in_layout=False)
-        slanted = len(columns) * max(map(len, columns)) > 60
-        names = [tick(name, 28) for name in columns]
         axes.set_xticks(
-            np.arange(len(columns)) + 0.5, names, rotation=30 * slanted, ha="right" if slanted else "center"
+            np.arange(len(columns)) + 0.5, columns, rotation=30 * slanted, ha="right" if slanted else "center"
         )
-        axes.set_yticks(np.arange(len(rows)) + 0.5, [tick(name) for name in rows])
+        axes.set_yticks(np.arange(len(rows)) + 0.5, rows)
         axes.invert_yaxis()
         axes.tick_params(length=0)
         axes.spines[:].set_visible(False)
 
-    caption = f"How much {analysis.metric} varies from seed to seed: the CV of each cell. Darker is more."
-    if sum(row in rows and column in columns for row, column in found) < len(found):
-        caption += " Only the first cells of the grid are shown."
-    width = min(PAGE_WIDTH, 1.2 + 0.06 * min(36, max(map(len, rows))) + 0.9 * len(columns))
-    return Figure("cv", caption, draw, 0.6 + 0.3 * len(rows) + 0.5 * (len(columns) > 5), width)
+    width = min(PAGE_WIDTH, 1.2 + 0.06 * max(map(len, rows)) + 0.9 * len(columns))
+    return Figure(name, caption, draw, 0.8 + 0.3 * len(rows) + 0.5 * slanted, width)

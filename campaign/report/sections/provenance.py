@@ -2,51 +2,91 @@
 
 from __future__ import annotations
 
+import itertools
+import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
 from campaign.report.analysis import ORIGINS, Analysis, origins
-from campaign.report.document import Block, Finding, Section, Table
-from campaign.report.words import listed, spans
-from campaign.state.records import State
+from campaign.report.document import Block, Finding, Section, Table, Text
+from campaign.report.words import capital, listed, sentence, spans
+from campaign.state.records import Attempt, RunRecord, State
 from campaign.state.results import Results
 from campaign.units import count
 
+TABLES = {
+    "mixed": ("Cells whose runs were not made alike.", ["cell", "differs in", "versions and their seeds"]),
+    "resumed": ("Runs that went on from a checkpoint of other code.", ["cell", "seed", "run", "code"]),
+    "changes": ("The files that differ between versions of the code.", ["from", "to", "files"]),
+    "ways": ("The way in which each cell trained.", ["cell", "way", "runs"]),
+    "versions": ("The code, data, GPU models and packages behind the results.", ["what", "version", "runs"]),
+}
+
+
+def _finished(runs: Sequence[RunRecord]) -> list[Attempt]:
+    return [run.attempts[-1] for run in runs if run.state is State.SUCCEEDED]
+
+
+def _codes(run: RunRecord) -> list[str]:
+    """The versions of the code that had a hand in the run's result, in order."""
+    if run.state is not State.SUCCEEDED:
+        return []
+    codes = [run.attempts[-1].code]
+    for before, after in reversed(list(itertools.pairwise(run.attempts))):
+        if after.checkpoint == run.attempts[0].checkpoint:  # it started from an empty folder
+            break
+        if after.checkpoint != before.checkpoint:
+            codes.insert(0, before.code)
+    return list(dict.fromkeys(codes))
+
+
+def caveats(analysis: Analysis) -> Iterator[str]:
+    """A clause for each way in which the group's results were not made alike."""
+    name = analysis.group.name
+    if found := {cell: kinds for cell in analysis.cells if (kinds := origins(cell))}:
+        what = listed(dict.fromkeys(kind for kinds in found.values() for kind in kinds))
+        where = f"{count(len(found), 'cell')} of {name}"
+        if len(found) == 1:
+            where = f"{name} ({next(iter(found)).name})" if analysis.group.grid else name
+        yield f"the seeds of {where} mix versions of their {what}"
+    elif (codes := len({attempt.code for attempt in _finished(analysis.runs)})) > 1:
+        yield f"the cells of {name} ran under {codes} versions of the code"
+    if resumed := [run.id for run in analysis.runs if len(_codes(run)) > 1]:
+        runs, were = ("run", "was") if len(resumed) == 1 else ("runs", "were")
+        yield f"{runs} {listed(resumed, 3)} of {name} {were} resumed under other code"
+
+
+def _rows(analysis: Analysis) -> Iterator[tuple[str, list[object]]]:
+    """Each row, with the name of its table."""
+    for cell in analysis.cells:
+        for kind, seeds in origins(cell).items():
+            yield "mixed", [cell.name, kind, "; ".join(f"{each}: {spans(seeds[each])}" for each in seeds)]
+        for run in cell.runs:
+            if len(codes := _codes(run)) > 1:
+                yield "resumed", [cell.name, run.seed, run.id, ", then ".join(codes)]
+        ways = Counter(each.way.get("summary") for each in _finished(cell.runs) if each.way)
+        yield from (("ways", [cell.name, way, times]) for way, times in ways.items())
+    done = _finished(analysis.runs)
+    in_order = sorted((run for run in analysis.runs if run.metrics), key=lambda run: run.attempts[-1].started)
+    for old, new in itertools.pairwise(dict.fromkeys(code for run in in_order for code in _codes(run))):
+        yield "changes", [old, new, listed(analysis.results.changed_files(old, new), 10)]
+    seen = Counter((kind, version(attempt)) for kind, version in ORIGINS.items() for attempt in done)
+    seen.update(("git commit", attempt.commit) for attempt in done)
+    seen.update(each for attempt in done for each in attempt.packages.items())
+    yield from (("versions", [kind, version, times]) for (kind, version), times in seen.items() if version)
+
 
 def sections(results: Results, analyses: Sequence[Analysis]) -> Iterator[Section]:
-    blocks: list[Block] = []
-    mixed, versions = [], []
-    for analysis in analyses:
-        name = analysis.group.name
-        found = {cell: kinds for cell in analysis.cells if (kinds := origins(cell))}
-        for cell, kinds in found.items():
-            for kind, seeds in kinds.items():
-                mixed.append(
-                    [name, cell.name, kind, "; ".join(f"{each}: {spans(seeds[each])}" for each in seeds)]
-                )
-        done = [
-            run.attempts[-1] for cell in analysis.cells for run in cell.runs if run.state is State.SUCCEEDED
-        ]
-        seen = Counter((kind, version(attempt)) for kind, version in ORIGINS.items() for attempt in done)
-        seen.update(each for attempt in done for each in attempt.packages.items())
-        versions += [[name, kind, version, times] for (kind, version), times in seen.items() if version]
-        if found:
-            what = listed(dict.fromkeys(kind for kinds in found.values() for kind in kinds))
-            where = f"{count(len(found), 'cell')} of {name}"
-            if len(found) == 1 and analysis.group.grid:
-                where = f"{name} ({next(iter(found)).name})"
-            blocks.append(
-                Finding(f"Runs differ in their {what} within {where}, so not all the spread is the seeds'.")
-            )
-        elif (codes := sum(kind == "code" for kind, _ in seen)) > 1:
-            text = f"The cells of {name} ran under {codes} versions of the code, so not only settings differ."
-            blocks.append(Finding(text))
-    if mixed:
-        table = pd.DataFrame(mixed, columns=["group", "cell", "differs in", "versions and their seeds"])
-        blocks.append(Table("mixed", "Cells whose runs were not made alike.", table))
-    if versions:
-        table = pd.DataFrame(versions, columns=["group", "what", "version", "runs"])
-        caption = "The code snapshots, data fingerprints, GPU models and packages behind the results."
-        yield Section("Provenance", [*blocks, Table("versions", caption, table, folded=len(table) > 16)])
+    blocks: list[Block] = [Finding(sentence(capital(text))) for each in analyses for text in caveats(each)]
+    if last := max((attempt.ended or 0 for run in results.runs for attempt in run.attempts), default=0):
+        blocks.append(
+            Text(time.strftime("The last attempt ended on %Y-%m-%d at %H:%M UTC.", time.gmtime(last)))
+        )
+    found = [(table, [each.group.name, *row]) for each in analyses for table, row in _rows(each)]
+    for name, (caption, columns) in TABLES.items():
+        if rows := [row for table, row in found if table == name]:
+            blocks.append(Table(name, caption, pd.DataFrame(rows, columns=["group", *columns])))
+    if blocks:
+        yield Section("Provenance", blocks)

@@ -1,212 +1,259 @@
-"""Which value of the `compare` axis is ahead, and whether luck with seeds could explain it."""
+"""A group's ranking: who is ahead, whether luck could explain it, and where the winner's runs are."""
 
 from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
-from campaign.report.analysis import Analysis
-from campaign.report.comparing import LEADERS, MOST_PAIRED, PAIRS, RANKS, Comparison
+from campaign.errors import suggest
+from campaign.report import claims, stats
+from campaign.report.analysis import Analysis, missing
+from campaign.report.comparing import PAIRS, pair_columns, stability
 from campaign.report.document import Block, Finding, Section, Table, Text
 from campaign.report.frames import Row, spelt
-from campaign.report.grid import describe
-from campaign.report.words import BLANK, label, listed, numbers
-from campaign.units import count
+from campaign.report.grid import Cell
+from campaign.report.ranking import MOST_PAIRED, Entrant, Ranking, Verdict
+from campaign.report.sections import plots
+from campaign.report.words import BLANK, capital, listed, number, sentence, supported
+from campaign.state.records import UNFINISHED, State
+from campaign.units import cell_name, count, label
 
-MOST_NAMED = 6  # conditions that get a sentence each
-LEVEL = 0.05
-
-Record = tuple[dict[str, Any], dict[str, Any]]  # a condition, and a row of one of the Comparison's tables
-
-
-def _records(analysis: Analysis, table: pd.DataFrame, columns: list[str]) -> list[Record]:
-    width = len(analysis.axes)
-    return [
-        (dict(zip(analysis.axes, row[:width], strict=True)), dict(zip(columns, row[width:], strict=True)))
-        for row in table.astype(object).itertuples(index=False)
-    ]
+MOST_FINDINGS = 12  # conditions that get a sentence each
 
 
-def _leads(analysis: Analysis, leaders: list[Record]) -> Iterator[Finding]:
-    def who(value: object) -> str:
-        return describe({str(analysis.group.compare): value})
+def edges(analysis: Analysis, cell: Cell) -> list[str]:
+    """The searched numeric axes on which the cell has the grid's lowest or highest value."""
+    found = []
+    for axis, values in analysis.group.grid.items():
+        ordered = sorted({value for value in values if type(value) in (int, float)})
+        value = cell.point[axis]
+        if axis not in analysis.axes and len(ordered) > 1 and value in (ordered[0], ordered[-1]):
+            found.append(f"{axis}={label(value)} ({'lowest' if value == ordered[0] else 'highest'})")
+    return found
 
-    best = f"the {'lowest' if analysis.goal == 'min' else 'highest'} mean {analysis.metric}"
-    decided = [(where, row) for where, row in leaders if row["leaders"]]
-    if len(decided) > MOST_NAMED:
-        wins = Counter(who(row["leaders"][0]) if len(row["leaders"]) == 1 else "a tie" for _, row in decided)
-        text = f"Over {len(decided):,} conditions, {best} goes to "
-        text += listed(f"{name} in {times:,}" for name, times in wins.most_common())
-        if tested := [row for _, row in decided if row["separates"] is not pd.NA]:
-            clear = sum(not row["close"] for row in tested)
-            text += f". The seeds separate the leader from the rest in {clear:,} of them"
-        yield Finding(f"{text}.")
+
+def _search(analysis: Analysis, ranking: Ranking) -> Iterator[str]:
+    """What a search adds to its winner's claim."""
+    group, cell = analysis.group, ranking.ranked[0].cell if len(ranking.leaders) == 1 else None
+    if not (group.select and cell):
         return
-    for (where, row), rivals in zip(leaders, analysis.conditions, strict=True):
-        if not row["leaders"]:
-            continue
-        means = {analysis.key(cell): analysis.summary(cell).mean for cell in rivals}
-        steady = {analysis.key(cell) for cell in rivals if analysis.summary(cell).sd == 0}
-        first, second = numbers(row["best"], means[label(row["runner_up"])])
-        text = f"For {describe(where)}, " if where else ""
-        if len(row["leaders"]) > 1:
-            text += f"{listed(map(who, row['leaders']))} tie for {best}, {first}."
-        else:
-            text += f"{who(row['leaders'][0])} has {best}: {first}, "
-            text += f"against {second} for {who(row['runner_up'])}. "
-            if row["separates"] is pd.NA:
-                text += "One seed cannot tell this from luck."
-            elif steady.issuperset([label(row["leaders"][0]), label(row["runner_up"])]):
-                text += "Neither varies with the seed, so the seeds cannot say whether that gap matters."
-            elif row["close"]:
-                text += f"The seeds do not confirm its lead over {listed(map(who, row['close']), 4)}."
-            else:
-                text += f"The seeds separate {'the two' if len(rivals) == 2 else 'it from the rest'}"
-                seeds = min(n for cell in rivals if (n := analysis.summary(cell).n))
-                text += f", but {seeds} seeds are weak evidence." if seeds < 5 else "."
-        if absent := [analysis.who(cell) for cell in rivals if not analysis.summary(cell).n]:
-            text += f" There is no result for {listed(absent, 4)}."
-        if short := [cell for cell in rivals if 0 < analysis.summary(cell).n < len(cell.runs)]:
-            fewest = min(short, key=lambda cell: analysis.summary(cell).n)
-            has = f"{analysis.summary(fewest).n} of {len(fewest.runs)} seeds"
-            if len(short) == 1:
-                text += f" For {analysis.who(fewest)}, only {has} have a result."
-            else:
-                text += f" {len(short):,} of the cells are incomplete, with as few as {has}."
-        yield Finding(text)
+    if group.metric and group.metric != group.select and (test := analysis.summaries[cell, group.metric]).n:
+        score = f"{test.mean:{supported([test])}}"
+        yield f"the winner's {group.metric}, which had no part in the choice, is {score}"
+    if at_edge := listed(edges(analysis, cell), 12):
+        yield f"the winner is at the edge of the grid in {at_edge}, so a better value may lie outside"
 
 
-def _evidence(analysis: Analysis, pairs: pd.DataFrame) -> Iterator[Finding]:
-    tested = pairs[pairs["separates"].notna()]
-    if tested.empty:
-        return
-    apart, significant = int(tested["separates"].sum()), int((tested["p_holm"] < LEVEL).sum())
-    text = f"The seeds separate {apart:,} of {count(len(tested), 'pair')}"
-    text += " with a leader" * (max(map(len, analysis.conditions)) > MOST_PAIRED)
-    text += f". The stricter Mann–Whitney test, with Holm's correction, finds {significant or 'none'} "
-    text += f"significant at {LEVEL}."
-    # Even the most extreme order of the runs has this chance.
-    a, b = max(zip(tested["n_a"], tested["n_b"], strict=True), key=min)
-    orders = math.comb(a + b, a)
-    if apart and not significant and orders < 2 * len(tested) / LEVEL:
-        text += f" With {min(a, b)} seeds it cannot reach that level, and two equally good settings separate"
-        text += f" by luck at least 1 time in {orders // 2:,}." if orders < 40 else " by luck now and then."
-    yield Finding(text)
-
-
-def _stability(analysis: Analysis, ranks: list[Record], leaders: list[Record]) -> Iterator[Finding]:
-    parts = []
-    firsts: dict[str, float] = {}
-    for _, row in ranks:
-        if row["first_places"] > 0:
-            name = describe({str(analysis.group.compare): row["value"]})
-            firsts[name] = firsts.get(name, 0) + row["first_places"]
-    if any(row["seeds"] > 1 for _, row in leaders):
-        contests = sum(row["seeds"] for _, row in leaders)
-        places = sorted(firsts.items(), key=lambda each: -each[1])
-        shares = listed(f"{name} ({round(times, 1):,g})" for name, times in places)
-        parts.append(f"Seed by seed, the {contests:,} first places go to {shares}.")
-    if known := [each for each in leaders if not math.isnan(each[1]["other_ranking"])]:
-        where, row = max(known, key=lambda each: each[1]["other_ranking"])
-        if row["other_ranking"]:
-            share = f"{row['other_ranking']:.0%}" if row["other_ranking"] >= 0.01 else "under 1%"
-            worst = f" for {describe(where)}, the least stable condition" if len(known) > 1 else ""
-            parts.append(f"Three seeds would have given another ranking {share} of the time{worst}.")
-        else:
-            parts.append("Three seeds would have given the same ranking.")
-    if parts:
-        yield Finding(" ".join(parts))
-
-
-def _ranks_table(analysis: Analysis, ranks: list[Record]) -> Table:
-    axis = str(analysis.group.compare)
-    order = {name: at for at, name in enumerate(dict.fromkeys(label(where) for where, _ in ranks))}
-    ranks = sorted(
-        ranks, key=lambda each: (order[label(each[0])], np.nan_to_num(each[1]["rank"], nan=np.inf))
-    )
-    rows: list[Row] = [
-        ({**where, axis: row["value"]}, [row[name] for name in ("rank", "n", "mean", "iqm", "first_places")])
-        for where, row in ranks
+def _no_ranking(analysis: Analysis) -> str:
+    done = sum(run.state is State.SUCCEEDED for run in analysis.runs)
+    reported = [
+        name for name in analysis.metrics if any(analysis.summaries[c, name].n for c in analysis.cells)
     ]
-    return Table(
-        "ranks",
-        f"Ranks by mean {analysis.metric}. A first place is a seed on which a value did best; only "
-        "seeds with a result for every value count.",
-        spelt([*analysis.axes, axis], ["rank", "n", "mean", "IQM", "first places"], rows),
-        bold={(at, "mean") for at, (_, row) in enumerate(ranks) if row["rank"] == 1},
-        folded=len(rows) > 24,
-    )
+    if not done:
+        return f"no run has succeeded{' yet' * any(run.state in UNFINISHED for run in analysis.runs)}"
+    if analysis.metric and any(analysis.metric in run.metrics for run in analysis.runs):
+        return f"no run reported a finite {analysis.metric}, so nothing is ranked"
+    if analysis.metric:
+        hint = suggest(analysis.metric, reported)
+        return f"no run reported {analysis.metric}, so nothing is ranked" + (
+            f" ({hint.rstrip('.')})" if hint else ""
+        )
+    if reported:
+        return f"the manifest names no metric, so nothing is ranked; the runs reported {listed(reported)}"
+    return f"{count(done, 'run')} succeeded and reported no metrics"
 
 
-def _leaders_table(analysis: Analysis, leaders: list[Record]) -> Table:
+def claim(analysis: Analysis, rankings: Sequence[Ranking] = ()) -> tuple[str, str]:
+    """The result of the group, or of some of its rankings, and what follows from it, as two clauses."""
+    if analysis.study.verdict and not rankings:
+        return analysis.study.verdict, ""
+    if not (rankings := rankings or analysis.rankings):
+        return _no_ranking(analysis), ""
+    rest = [claims.against_baselines(rankings, analysis.study.elsewhere)]
+    rest += _search(analysis, rankings[0]) if len(rankings) == 1 else []
+    return claims.lead(rankings, analysis.study.elsewhere), "; ".join(filter(None, rest))
+
+
+def _findings(analysis: Analysis) -> Iterator[Block]:
+    # The first screen may have had no room for the group, so many conditions get a summary here too.
+    parts = [[ranking] for ranking in analysis.rankings[:MOST_FINDINGS]]
+    for some in [analysis.rankings, *parts] if analysis.rankings[MOST_FINDINGS:] else parts:
+        lead, rest = claim(analysis, some)
+        texts = [lead if len(some) == 1 and some[0].where else f"in {analysis.group.name}, {lead}", rest]
+        if len(some) == 1 and (absent := [each.name for each in some[0].entrants if not each.values]):
+            texts.append(f"there is no result for {listed(absent, 4)}")
+        yield Finding(" ".join(sentence(capital(text)) for text in texts if text))
+    if analysis.unscored:
+        yield Text(f"There is no result for {listed(analysis.unscored)}.")
+
+
+def _remarks(each: Entrant) -> str:
+    remarks = [
+        "baseline" if each.baseline else "",
+        f"not ranked: {each.lost}" if each.lost else missing(each.cell, None) if each.cell else "",
+        "identical seeds" if each.summary.n > each.results else "",
+        f"includes {count(len(each.flagged), 'flagged run')}" if each.flagged else "",
+        each.ignored,
+    ]
+    return "; ".join(filter(None, remarks))
+
+
+def ranks_table(
+    name: str, axes: Sequence[str], rankings: Sequence[Ranking], elsewhere: str, own: Sequence[str] = ()
+) -> Table:
+    """`own` are the axes that name a cell within its condition, which then get a column each."""
     rows: list[Row] = []
-    for where, row in leaders:
-        names = [
-            listed(map(label, row["leaders"])) or BLANK,
-            label(row["runner_up"]) if row["leaders"] else BLANK,
-        ]
-        reason = "needs over 3 complete seeds" if math.isnan(row["other_ranking"]) else ""
-        reason = reason if row["leaders"] else "fewer than two have results"
-        close = listed(map(label, row["close"]), 4) or ("none" if row["leaders"] else BLANK)
-        rest = [row[name] for name in ("seeds", "other_ranking", "other_leader")]
-        rows.append((where, [*names, row["gap"], close, *rest, reason]))
+    data: list[Row] = []
+    for ranking in rankings:
+        for each in ranking.ordered:
+            summary, spec, place = each.summary, ranking.spec(each), ranking.places[each]
+            pair = ranking.pair(ranking.ranked[0], each) if ranking.ranked else None
+            point = {**ranking.where, **{axis: each.cell.point[axis] if each.cell else "" for axis in own}}
+            start = ["" if own and each.cell else each.name, place, each.results if each.cell else None]
+            end = [claims.verdict(pair, elsewhere) if pair and each.values else "", _remarks(each)]
+            interval = f"{summary.low:{spec}} to {summary.high:{spec}}" if each.results > 1 else BLANK
+            rows.append(
+                (
+                    point,
+                    [*start, f"{each.mean:{spec}}" if each.values else BLANK, ranking.unit, interval, *end],
+                )
+            )
+            data.append(
+                (point, [each.name, *start[1:], each.mean, summary.sd, summary.low, summary.high, *end])
+            )
+    ends = ["the leader's lead", "remarks"]
+    shown = spelt([*axes, *own], ["name", "rank", "n", "mean", "unit", "95% interval", *ends], rows)
+    return Table(
+        name,
+        f"Ranks by mean {rankings[0].score}. n counts results: identical seeds are one. An interval is its "
+        "own row's; a verdict also allows for all the pairs compared, so it is stricter.",
+        shown,
+        {"rank": ".0f"},
+        bold={(at, "mean") for at, place in enumerate(shown["rank"]) if place == 1},
+        data=spelt([*axes, *own], ["name", "rank", "n", "mean", "sd", "low", "high", *ends], data),
+    )
+
+
+def pairs_table(
+    name: str, axes: Sequence[str], rankings: Sequence[Ranking], elsewhere: str
+) -> Iterator[Table]:
+    rows: list[Row] = []
+    data: list[Row] = []
+    for ranking in rankings:
+        for pair in ranking.pairs.values():
+            a, b, gap = pair.a.name, pair.b.name, pair.a.mean - pair.b.mean
+            leader = a if ranking.ahead(pair.a, pair.b) else b if ranking.ahead(pair.b, pair.a) else ""
+            told = f"the lead of {leader} {claims.verdict(pair, elsewhere)}" if leader else ""
+            interval = BLANK if pair.reason else f"{number(pair.gap_low, 2)} to {number(pair.gap_high, 2)}"
+            tests = [pair.win.p, pair.p_holm, pair.p_period, told, "" if pair.verdict else pair.reason]
+            rows.append((ranking.where, [a, b, number(gap, 2), interval, *tests]))
+            data.append(
+                (
+                    ranking.where,
+                    [a, b, *pair_columns(pair), gap, pair.gap_low, pair.gap_high, pair.p_period, told],
+                )
+            )
+    if not any(pair.verdict > Verdict.ONE_SEED for ranking in rankings for pair in ranking.pairs.values()):
+        return
+    caption = (
+        f"Every pair's verdict on {rankings[0].score}. The intervals and the p values allow for all these "
+        "pairs. P(A beats B) is the share of pairs of runs that A wins."
+    )
+    if any(len(ranking.entrants) > MOST_PAIRED for ranking in rankings):
+        caption += (
+            f" With over {MOST_PAIRED} entrants, only the leader is paired; every pair is still allowed for."
+        )
     columns = [
-        "leader",
-        "runner-up",
-        "gap",
-        "not separated from",
-        "complete seeds",
-        "other ranking",
-        "other leader",
+        "A",
+        "B",
+        "A − B",
+        "interval",
+        "P(A beats B)",
+        "p, seeds",
+        "p, test period",
+        "verdict",
         "remarks",
     ]
-    return Table(
-        "leaders",
-        "The leader, and how often three of the complete seeds would have given another ranking or leader.",
-        spelt(analysis.axes, columns, rows),
-        {"gap": ".3g", "other ranking": ".0%", "other leader": ".0%"},
+    yield Table(
+        name,
+        caption,
+        spelt(axes, columns, rows),
+        {"P(A beats B)": ".2f", "p, seeds": ".2g", "p, test period": ".2g"},
+        data=spelt(axes, [*PAIRS, "gap", "gap_low", "gap_high", "p_period", "verdict"], data),
+        folded=True,
     )
 
 
-def _pairs_table(analysis: Analysis, comparison: Comparison) -> Table:
+def _winners(analysis: Analysis) -> Iterator[Table]:
     rows: list[Row] = []
-    for where, row in _records(analysis, comparison.pairs, PAIRS):
-        interval = BLANK if math.isnan(row["low"]) else f"{row['low']:.2f} to {row['high']:.2f}"
-        tests = [row[name] for name in ("separates", "p_value", "p_holm", "reason")]
-        rows.append((where, [label(row["a"]), label(row["b"]), row["p_a_beats_b"], interval, *tests]))
-    columns = ["A", "B", "P(A beats B)", "95% interval", "separates", "p", "p (Holm)", "remarks"]
-    caption = (
-        f"How often a run of A has a better {analysis.metric} than a run of B. They separate if the interval "
-    )
-    caption += "excludes 0.5. p is the two-sided Mann–Whitney test's."
-    if max(map(len, analysis.conditions)) > MOST_PAIRED:
-        caption += (
-            f" With over {MOST_PAIRED} values, only the leader is paired; Holm still counts every pair."
+    for ranking in analysis.rankings:
+        if best := next((each for each in ranking.ranked if each.cell), None):
+            seed = min(best.values, key=lambda seed: stats.sign(ranking.goal) * best.values[seed])
+            run = next(run for run in (best.cell.runs if best.cell else ()) if run.seed == seed)
+            score = f"{best.values[seed]:{ranking.spec(best)}}"
+            rows.append((ranking.where, [best.name, seed, score, run.id, str(analysis.results.dir(run))]))
+    if rows:
+        caption = "The best cell's best run, and its folder. That one seed's score flatters the cell."
+        yield Table(
+            "winners", caption, spelt(analysis.axes, ["cell", "seed", "score", "run", "folder"], rows)
         )
-    formats = {"P(A beats B)": ".2f", "p": ".2g", "p (Holm)": ".2g"}
-    table = spelt(analysis.axes, columns, rows)
-    return Table("pairs", caption, table, formats, data=comparison.pairs, folded=len(rows) > 30)
+
+
+def _stability(analysis: Analysis) -> Iterator[Block]:
+    rows: list[Row] = []
+    firsts: Counter[Any] = Counter()
+    for ranking in analysis.rankings:
+        steady = stability(ranking)
+        if steady.seeds > 1 and any(each.results > 1 for each in ranking.ranked):
+            wins = Counter({each.name: times for each, times in steady.firsts.items() if times})
+            firsts.update(wins)
+            told = listed(f"{name} ({round(times, 1):g})" for name, times in wins.most_common())
+            rows.append((ranking.where, [steady.seeds, told, steady.other_ranking, steady.other_leader]))
+    if not rows:
+        return
+    text = f"Seed by seed, the {firsts.total():,.0f} first places go to "
+    text += f"{listed(f'{name} ({round(times, 1):,g})' for name, times in firsts.most_common())}."
+    if known := [(row[2], where) for where, row in rows if not math.isnan(row[2])]:
+        share, where = max(known, key=lambda each: each[0])
+        worst = f" for {cell_name(where)}, the least stable condition" if len(known) > 1 else ""
+        often = (
+            f"another ranking {share:.0%} of the time"
+            if share >= 0.01
+            else "another ranking under 1% of the time"
+        )
+        text += f" Three seeds would have given {often + worst if share else 'the same ranking'}."
+    yield Text(text)
+    columns = ["complete seeds", "first places", "other ranking", "other leader"]
+    caption = "The seeds on which each did best, and how often three seeds would have ranked otherwise."
+    yield Table(
+        "stability",
+        caption,
+        spelt(analysis.axes, columns, rows),
+        dict.fromkeys(columns[2:], ".0%"),
+        folded=True,
+    )
 
 
 def sections(analysis: Analysis) -> Iterator[Section]:
-    comparison = analysis.comparison
-    if comparison is None or not any(comparison.leaders["leaders"].map(len)):
+    group, rankings, elsewhere = analysis.group, analysis.rankings, analysis.study.elsewhere
+    if not rankings:
+        yield Section("Ranking", [Finding(sentence(f"In {group.name}, {_no_ranking(analysis)}"))])
         return
-    if analysis.group.select and comparison.pairs["separates"].isna().all():
-        return  # the search's own table is the ranking
-    ranks = _records(analysis, comparison.ranks, RANKS)
-    leaders = _records(analysis, comparison.leaders, LEADERS)
-    blocks: list[Block] = [] if analysis.group.select else list(_leads(analysis, leaders))
-    blocks += [*_evidence(analysis, comparison.pairs), *_stability(analysis, ranks, leaders)]
+    blocks = [*_findings(analysis), *_winners(analysis)]
+    if group.select:
+        text = f"The search picks by {group.select} alone, so the winner's {group.select} is optimistic."
+        if group.sample:
+            size = math.prod(map(len, group.grid.values()))
+            text += f" {len(analysis.cells):,} of the grid's {size:,} cells were tried."
+        blocks.append(Text(text))
+    if not group.select or any(each.results > 1 for ranking in rankings for each in ranking.entrants):
+        blocks.append(plots.ranking_figure("seeds", rankings))
+    own = [] if group.compare else [axis for axis in analysis.varied if axis not in analysis.axes]
+    blocks.append(ranks_table("search" if group.select else "ranks", analysis.axes, rankings, elsewhere, own))
     blocks += [
-        Text("All of this measures luck in training, not how results would change with other data."),
-        _leaders_table(analysis, leaders),
-        _ranks_table(analysis, ranks),
-        _pairs_table(analysis, comparison),
+        *pairs_table("pairs", analysis.axes, rankings, elsewhere),
+        *_stability(analysis),
     ]
-    yield Section(f"Comparison by {analysis.group.compare}", blocks)
+    yield Section("Search" if group.select else "Ranking", blocks)

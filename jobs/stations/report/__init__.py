@@ -5,20 +5,23 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from campaign import Results
-from campaign.report import Section
-from campaign_jobs.stations.report import detection, overview, places, rates, regression
+from campaign.report import Section, Study
+from campaign_jobs.stations.report import detection, overview, places, rates, regression, study
 from campaign_jobs.stations.report.contests import DETECTION, REGRESSION, Contest, read_contests
 
 
-def sections(results: Results) -> Iterator[Section]:
+def sections(results: Results) -> Iterator[Section | Study]:
     contests: list[Contest] = []
     for group in results.groups.values():
         if group.task not in (REGRESSION, DETECTION):
             continue
+        verdict = ""
         if list(group.grid) == ["lr"]:
-            yield rates.section(results, group.name)
+            section, verdict = rates.section(results, group.name)
+            yield section
         found, problems = read_contests(results, group)
         contests += found
+        yield study.describe(results, group, found, verdict)
         if problems:
             yield Section("Left out of the station analysis", problems, group.name)
         if not (scored := [contest for contest in found if contest.scored]):
@@ -29,5 +32,5 @@ def sections(results: Results) -> Iterator[Section]:
         else:
             for contest in scored:
                 yield from detection.sections(results, contest, alone=len(scored) == 1)
-        yield overview.cost(scored)
+        yield overview.models(scored)
     yield from overview.sections(results, contests)

@@ -6,19 +6,29 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from campaign import Group, Results
-from campaign.report import Cell, Table, Text, cells, colours, compare, label, listed
+from campaign.report import Cell, Table, Text, cells, colours, compare, label, listed, read_runs
 from campaign_jobs.stations.summary import REFERENCE, SUMMARY, Dataset, Errors, Reference, Summary
-from campaign_jobs.stations.variables import UNITS
+from campaign_jobs.stations.variables import HOURS_IN, HOURS_OUT, LEADS, UNITS
 
 REGRESSION = "stations.regression"
 DETECTION = "stations.detection"
-TEST_SET = ("data", "max_missing", "target", "test_stride")  # the parameters that decide what is scored
+# The parameters that decide what is scored, with their values in runs that lack them.
+TEST_SET = {
+    "data": None,
+    "max_missing": None,
+    "split": None,
+    "history": HOURS_IN,
+    "horizon": HOURS_OUT,
+    "target": "",
+    "test_stride": None,
+}
 
 
 def words(name: str) -> str:
@@ -29,10 +39,15 @@ def words(name: str) -> str:
 class Entry:
     """One cell's finished runs."""
 
+    cell: Cell
     name: str
     colour: str
-    flagged: bool  # whether any of them is
     runs: dict[int, Summary]  # by seed
+
+    @property
+    def lost(self) -> bool:
+        """Whether a seed failed, so that the cell cannot lead."""
+        return any(run.state == "failed" for run in self.cell.runs)
 
     @property
     def errors(self) -> list[Errors]:
@@ -51,10 +66,24 @@ class Contest:
     group: str
     title: str
     target: str  # empty in detection
-    source: tuple[str, ...]  # data and max_missing, which tell data sets apart
+    test_set: tuple[str, ...]  # the values of TEST_SET
     reference: Reference
+    cells: list[Cell]  # finished or not
     entries: list[Entry]
-    strides: set[int]  # of training and of testing
+
+    @property
+    def source(self) -> tuple[str, ...]:
+        """What tells data sets, and their splits, apart."""
+        return self.test_set[:5]
+
+    @property
+    def hours(self) -> range:
+        return range(1, self.reference.horizon + 1)
+
+    @property
+    def leads(self) -> list[int]:
+        """The leads that are tabulated."""
+        return sorted({lead for lead in LEADS if lead in self.hours} | {self.reference.horizon})
 
     @property
     def scored(self) -> bool:
@@ -76,8 +105,11 @@ class Contest:
         return {entry.name: entry.errors for entry in self.entries} | baselines
 
     def means(self, score: Callable[[Errors], float]) -> dict[str, float]:
-        """By model, over its seeds."""
-        return {entry.name: float(mean(map(score, entry.errors))) for entry in self.entries}
+        """Over seeds, for each baseline and each model that may lead."""
+        lost = {entry.name for entry in self.entries if entry.lost}
+        return {
+            name: float(mean(map(score, runs))) for name, runs in self.forecasters.items() if name not in lost
+        }
 
 
 def mean(values: Iterable[Any]) -> Any:
@@ -94,63 +126,55 @@ def best(scores: dict[str, float], pick: Callable[[Iterable[float]], float] = mi
 
 def with_flags(contests: Iterable[Contest]) -> str:
     """A sentence to end a caption, if some of its means include flagged runs."""
-    names = dict.fromkeys(entry.name for contest in contests for entry in contest.entries if entry.flagged)
+    entries = (entry for contest in contests for entry in contest.entries)
+    names = dict.fromkeys(entry.name for entry in entries if any(run.flags for run in entry.cell.runs))
     return f" Means of {listed(names)} include flagged runs." if names else ""
-
-
-def _test_set(cell: Cell) -> tuple[str, ...]:
-    return tuple(label(cell.runs[0].params.get(name)) for name in TEST_SET)
 
 
 def read_contests(results: Results, group: Group) -> tuple[list[Contest], list[Text]]:
     """A group's contests that have a finished run, and a warning for whatever had to be left out."""
     members = defaultdict(list)
     for cell in cells(results, group.name):
-        members[_test_set(cell)].append(cell)
+        members[tuple(label(cell.runs[0].params.get(*each)) for each in TEST_SET.items())].append(cell)
     varied = [name for at, name in enumerate(TEST_SET) if len({key[at] for key in members}) > 1]
     searching = bool(group.select) or (group.metric or "").startswith("val_")
+    references: dict[bytes, Reference] = {}  # most runs hold copies of one, which is slow to parse
+
+    def read(folder: Path) -> tuple[Reference, Summary | None]:
+        if (content := (folder / REFERENCE).read_bytes()) not in references:
+            references[content] = Reference.read(folder / REFERENCE)
+        scored = references[content].windows and not searching
+        return references[content], Summary.read(folder / SUMMARY) if scored else None
+
+    files, problems = read_runs(results, (run for run in results.runs if run.group == group.name), read)
     palette = colours(results)
-    contests, problems = [], []
-    unread: dict[str, Exception] = {}
+    contests = []
     for key, rivals in members.items():
+        if not (found := [files[run.id][0] for cell in rivals for run in cell.runs if run.id in files]):
+            continue
+        # Runs of an earlier release hold fewer baselines.
+        reference = max(found, key=lambda each: len(each.validation))
         params = rivals[0].runs[0].params
         target = params.get("target", "")
-        setting = Cell({name: params.get(name) for name in varied if name != "target"})
+        setting = Cell({name: params.get(name, TEST_SET[name]) for name in varied if name != "target"})
         title = ", ".join(filter(None, [words(target), setting.name if setting.point else ""]))
         axes = [axis for axis in group.grid if len({label(cell.point[axis]) for cell in rivals}) > 1]
-        reference = None
         entries: list[Entry] = []
         for cell in rivals:
-            summaries = {}
-            for run in (run for run in cell.runs if run.state == "succeeded"):
-                try:
-                    reference = reference or Reference.read(results.dir(run) / REFERENCE)
-                    if reference.windows and not searching:
-                        summaries[run.seed] = Summary.read(results.dir(run) / SUMMARY)
-                except (OSError, ValueError) as error:
-                    unread[run.id] = error
-            if summaries:
-                model = cell.runs[0].params["model"]
-                rest = Cell({axis: cell.point[axis] for axis in axes if axis != "model"})
-                name = f"{model}, {rest.name}" if rest.point else model
+            if summaries := {
+                run.seed: own for run in cell.runs if run.id in files and (own := files[run.id][1])
+            }:
+                name = Cell(
+                    {"model": cell.runs[0].params["model"]} | {axis: cell.point[axis] for axis in axes}
+                ).name
                 colour = palette.get(label(cell.point[axes[0]]) if len(axes) == 1 else name)
-                flagged = any(run.flags for run in cell.runs)
-                entries.append(Entry(name, colour or f"C{len(entries) % 10}", flagged, summaries))
-        if reference:
-            strides = {
-                reference.stride,
-                *(cell.runs[0].params["stride"] for cell in rivals if reference.windows),
-            }
-            contests.append(Contest(group.name, title, target, key[:2], reference, entries, strides))
-            if not reference.windows:
-                lacking = words(target) or "labelled variable"
-                problems.append(f"The data set has no {lacking} to score, so those runs were not trained.")
-    if unread:
-        problems.append(
-            f"The summaries of these runs cannot be read: {listed(unread)}. The sections below go without "
-            f"them, so their figures can differ from those above. First cause: {next(iter(unread.values()))}"
-        )
-    return contests, [Text(problem, warning=True) for problem in problems]
+                entries.append(Entry(cell, name, colour or f"C{len(entries) % 10}", summaries))
+        contests.append(Contest(group.name, title, target, key, reference, rivals, entries))
+        if not reference.windows:
+            lacking = words(target) or "labelled variable"
+            text = f"The data set has no {lacking} to score, so those runs were not trained."
+            problems.append(Text(text, warning=True))
+    return contests, problems
 
 
 def bold_best(
@@ -163,23 +187,43 @@ def bold_best(
     return {(int(row), columns[int(place)]) for row, place in zip(rows, places, strict=True)}
 
 
+def by_lead(
+    name: str,
+    caption: str,
+    data: pd.DataFrame,
+    score: str,
+    leads: Sequence[int],
+    highest: bool = False,
+    folded: bool = True,
+) -> Table:
+    """One score at some leads. The first two columns of `data` name the variable and the forecaster."""
+    keys = list(data.columns[:2])
+    frame = data[keys].drop_duplicates()
+    for lead in leads:
+        at = data.loc[data["lead"] == lead, [*keys, score]].rename(columns={score: f"{lead} h"})
+        frame = frame.merge(at, how="left", on=keys)
+    hours = list(frame.columns[2:])
+    bold = bold_best(frame, hours, keys[0], highest)
+    return Table(name, caption, frame, dict.fromkeys(hours, ".3f" if highest else ".2f"), bold, data, folded)
+
+
 def pairs_table(
     results: Results, group: str, name: str, what: str, metrics: dict[str, str], goal: str
 ) -> list[Table]:
-    """Win probabilities on other metrics than the headline. `metrics` names each one's rows, or is blank."""
+    """Verdicts on other metrics than the headline. `metrics` names each one's rows, or is blank."""
     if not results.groups[group].compare:
         return []
     frames = {title: compare(results, group, metric, goal).pairs for title, metric in metrics.items()}
     data = pd.concat(frames, names=["label"]).reset_index("label", drop="" in frames).reset_index(drop=True)
-    if data.empty:
+    if data["separates"].isna().all():
         return []
-    names = {"p_a_beats_b": "P(a beats b)", "p_value": "p", "p_holm": "p, Holm", "reason": "note"}
-    shown = data.drop(columns=["n_a", "n_b", *(["reason"] * (not data["reason"].any()))]).rename(
-        columns=names
-    )
-    caption = (
-        f"Which models separate on {what}: the share of pairs of runs that a wins, its 95% bootstrap "
-        "interval, and the two-sided Mann–Whitney p."
-    )
-    formats = dict.fromkeys(["P(a beats b)", "low", "high"], ".2f") | dict.fromkeys(["p", "p, Holm"], ".2g")
-    return [Table(name, caption, shown, formats, data=data, folded=True)]
+    names = {
+        "a": "A",
+        "b": "B",
+        "p_a_beats_b": "P(A beats B)",
+        "separates": "holds over seeds",
+        "p_holm": "p",
+    }
+    shown = data.drop(columns=["n_a", "n_b", "low", "high", "p_value"]).rename(columns=names)
+    caption = f"Which gaps between models on {what} hold over seeds. p allows for the number of pairs."
+    return [Table(name, caption, shown, {"P(A beats B)": ".2f", "p": ".2g"}, data=data, folded=True)]

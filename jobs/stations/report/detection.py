@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 
 from campaign import Results
-from campaign.report import Figure, Finding, Section, Table, Text, listed, panels
+from campaign.report import Figure, Finding, Section, Table, Text, listed, over_seeds, panels
 from campaign_jobs.metrics import masked_mean, ratio
 from campaign_jobs.stations.report.contests import (
     Contest,
     best,
-    bold_best,
+    by_lead,
     mean,
     pairs_table,
     with_flags,
@@ -23,12 +23,12 @@ from campaign_jobs.stations.report.contests import (
 )
 from campaign_jobs.stations.report.drawing import MOST_DRAWN, draw_baseline, figure_size, legend_below
 from campaign_jobs.stations.summary import RECALLS, Detection, Skill
-from campaign_jobs.stations.variables import HOURS_OUT, LEADS
 
 if TYPE_CHECKING:
     import matplotlib.figure
 
 MOST_LIFT = 1.15
+MOST_SHIFT = 2  # the factor by which a label's rate may change from training to test without remark
 SCORES = {
     "pr_auc": "PR-AUC",
     "roc_auc": "ROC-AUC",
@@ -37,7 +37,6 @@ SCORES = {
     "f1": "F1",
     "csi": "CSI",
 }
-HOURS = range(1, HOURS_OUT + 1)
 
 
 def sections(results: Results, contest: Contest, alone: bool) -> Iterator[Section]:
@@ -45,30 +44,36 @@ def sections(results: Results, contest: Contest, alone: bool) -> Iterator[Sectio
     key, suffix = ("", "") if alone else (f"-{contest.title}", f" ({contest.title})")
     metrics = {words(label): f"test_pr_auc_{label}" for label in contest.reference.labels}
     pairs = pairs_table(results, contest.group, "label-pairs", "each label's PR-AUC", metrics, "max") * alone
-    verdict, beaten, rules = _rules(contest, key)
-    if beaten:  # the headline of the whole report, and so outside the group's chapter
-        yield Section(
-            f"Detection does not beat the calendar{suffix}", [Finding(verdict), Text(verdict, warning=True)]
-        )
-    yield Section(
-        f"Rules fixed in advance{suffix}", [*[Finding(verdict)] * (not beaten), *rules], contest.group
-    )
+    yield Section(f"Rules fixed in advance{suffix}", _rules(contest, key), contest.group)
     yield Section(f"Scores by label{suffix}", [*_labels(contest, key), *pairs], contest.group)
     yield Section(f"Scores by lead{suffix}", _leads(contest, key), contest.group)
     yield Section(f"The calendar leak{suffix}", _leak(contest, key), contest.group)
 
 
-def _forecasters(contest: Contest, label: str) -> dict[str, list[Detection]]:
+def forecasters(contest: Contest, label: str) -> dict[str, list[Detection]]:
+    """The models' scores by seed, and then each baseline's."""
     models = {entry.name: [run.labels[label] for run in entry.runs.values()] for entry in contest.entries}
     return models | {words(name): [run] for name, run in contest.reference.labels[label].baselines.items()}
 
 
-def pr_aucs(contest: Contest, label: str) -> dict[str, float]:
-    """By model, as the mean over seeds."""
+def pr_aucs(contest: Contest, label: str, baselines: bool = False) -> dict[str, float]:
+    """Over seeds, for each model that may lead, and for the baselines if asked."""
+    models = {entry.name: not entry.lost for entry in contest.entries}
     return {
-        entry.name: float(mean(run.labels[label].pooled.pr_auc for run in entry.runs.values()))
-        for entry in contest.entries
+        name: float(mean(run.pooled.pr_auc for run in runs))
+        for name, runs in forecasters(contest, label).items()
+        if models.get(name, baselines)
     }
+
+
+def shifts(contest: Contest) -> str:
+    """A clause on the labels whose rate in the test is far from that in training."""
+    found = []
+    for label, about in contest.reference.labels.items():
+        train, test = about.train_rate, about.baselines["calendar"].pooled.prevalence
+        if max(train, test) > MOST_SHIFT * min(train, test):
+            found.append(f"{words(label)} from {train:.1%} to {test:.1%}")
+    return f"between training and test the rate of extremes moves for {listed(found)}" if found else ""
 
 
 def _over_seeds(skills: list[Skill]) -> list[float]:
@@ -81,10 +86,12 @@ def _verdict(passed: bool, *values: float) -> str:
     return "no positives to judge by" if np.isnan(values).any() else "pass" if passed else "FAIL"
 
 
-def _rules(contest: Contest, key: str) -> tuple[str, bool, list[Text | Table]]:
-    """The verdict in words, whether no model beats the calendar, and the rules one by one."""
+def _rules(contest: Contest, key: str) -> list[Finding | Text | Table]:
+    """The study's own rules. They compare means, so the ranking says how sure a lead is."""
     labels = contest.reference.labels
     models = pd.DataFrame({words(label): pr_aucs(contest, label) for label in labels})
+    if models.empty:
+        return [Text("Every model lost seeds, so none is judged.")]
     calendar = pd.Series({words(name): it.baselines["calendar"].pooled.pr_auc for name, it in labels.items()})
     overall = "mean of labels"
     models[overall], calendar[overall] = models.mean(axis=1), calendar.mean()
@@ -123,27 +130,24 @@ def _rules(contest: Contest, key: str) -> tuple[str, bool, list[Text | Table]]:
         finding = f"No model beats the calendar classifier, which knows only the date and hour: {scores}."
     else:
         finding = (
-            f"The best model beats the calendar classifier, which knows only the date and hour: {scores}."
+            f"The best model's mean is above the calendar classifier's, which sees no weather: {scores}."
         )
-        finding += f" No model does on {listed(failing('(a)'))}." * bool(failing("(a)"))
+        finding += f" No model's is on {listed(failing('(a)'))}." * bool(failing("(a)"))
     if suspect := failing("(b)"):
         finding += (
             f" The labels of {listed(suspect)} are suspect: the calendar alone has a lift above {MOST_LIFT}."
         )
     failed = {(int(row), "result") for row in np.flatnonzero(frame["result"] == "FAIL")}
-    return (
-        finding,
-        overall in failing("(a)"),
-        [
-            Text(
-                "A label is 1 where a value lies strictly above the station's 95th training percentile "
-                "within ±7 days and ±1 hour; for precipitation, the percentile of wet hours. The calendar "
-                "classifier scores an hour with the label's training frequency in that pool. Lift is PR-AUC "
-                "÷ test prevalence: 1 is chance."
-            ),
-            Table(f"rules{key}", "The study's three rules, label by label.", frame, bold=failed),
-        ],
-    )
+    return [
+        Finding(finding),
+        Text(
+            "A label is 1 where a value lies strictly above the station's 95th training percentile within ±7 "
+            "days and ±1 hour; for precipitation, the percentile of wet hours. The calendar classifier "
+            "scores an hour with the label's training frequency in that pool. Lift is PR-AUC ÷ test "
+            "prevalence: 1 is chance."
+        ),
+        Table(f"rules{key}", "The study's three rules, label by label.", frame, bold=failed),
+    ]
 
 
 def _draw(
@@ -164,27 +168,27 @@ def _draw(
             axes.text(0.5, 0.5, "no positives", ha="center", transform=axes.transAxes)
         axes.set(title=words(label), xlabel=names[0], xticks=np.linspace(0, x[-1], 3), ylim=(0, None))
     figure.axes[0].set_ylabel(names[1])
-    legend_below(figure, columns=6)
+    legend_below(figure)
 
 
 def _labels(contest: Contest, key: str) -> list[Figure | Finding | Table | Text]:
     rows, notes, unbeaten = [], [], []
     for label, about in contest.reference.labels.items():
-        if about.baselines["persistence"].pooled.pr_auc >= max(pr_aucs(contest, label).values()):
-            unbeaten.append(words(label))
-        for name, runs in _forecasters(contest, label).items():
+        leaders = best(pr_aucs(contest, label, baselines=True), max)
+        if simple := [words(name) for name in about.baselines if words(name) in leaders]:
+            unbeaten.append(f"{words(label)} ({simple[0]})")
+        for name, runs in forecasters(contest, label).items():
             pooled = [run.pooled for run in runs]
-            pr_auc, roc_auc, *counted = _over_seeds(pooled)
-            sd = np.std([skill.pr_auc for skill in pooled], ddof=1) if len(runs) > 1 else math.nan
-            threshold = mean(run.threshold for run in runs)
-            lift = ratio(pr_auc, pooled[0].prevalence)
-            rows.append((words(label), name, pr_auc, sd, lift, roc_auc, threshold, *counted))
+            for run in runs:
+                pr_auc, roc_auc, *counted = (getattr(run.pooled, score) for score in SCORES)
+                lift = ratio(pr_auc, run.pooled.prevalence)
+                rows.append((words(label), name, pr_auc, lift, roc_auc, run.threshold, *counted))
             if math.isnan(pr_auc):
                 notes.append(
                     f"No test window holds a positive of {words(label)}: it has no scores, and the headline "
                     "mean leaves it out."
                 )
-            elif math.isnan(threshold):
+            elif math.isnan(runs[0].threshold):
                 notes.append(
                     f"No validation window holds a positive of {words(label)}, so it has no threshold."
                 )
@@ -195,25 +199,20 @@ def _labels(contest: Contest, key: str) -> list[Figure | Finding | Table | Text]
                 )
     scores = list(SCORES.values())
     frame = pd.DataFrame(
-        rows, columns=["label", "forecaster", scores[0], "SD", "lift", scores[1], "τ", *scores[2:]]
+        rows, columns=["label", "forecaster", scores[0], "lift", scores[1], "τ", *scores[2:]]
     )
     return [
-        Table(
+        over_seeds(
             f"labels{key}",
-            "Test scores over all windows, leads and stations, as means over seeds. SD is that of PR-AUC, "
-            "and needs two seeds. Each run's threshold τ gave the best F1 on validation and was then "
-            "frozen. Persistence repeats the last input hour's label, and the base rate is the station's in "
-            "training." + with_flags([contest]),
+            "Test scores over all windows, leads and stations. Each run's threshold τ gave the best F1 on "
+            "validation and was then frozen. Persistence repeats the last input hour's label, and the base "
+            "rate is the station's in training." + with_flags([contest]),
             frame,
-            dict.fromkeys([*scores, "SD", "τ"], ".3f") | {"lift": ".2f"},
-            bold_best(frame, ["PR-AUC", "ROC-AUC", "F1", "CSI"], "label", highest=True),
+            ["label", "forecaster"],
+            dict.fromkeys(["PR-AUC", "ROC-AUC", "F1", "CSI"], "max"),
         ),
         *([Text(" ".join(dict.fromkeys(notes)))] if notes else []),
-        *(
-            [Finding(f"No model has a higher PR-AUC than persistence for {listed(unbeaten)}.")]
-            if unbeaten
-            else []
-        ),
+        *([Finding(f"A baseline has the highest PR-AUC for {listed(unbeaten)}.")] if unbeaten else []),
         Figure(
             f"pr-curves{key}",
             "Precision against recall on the test windows: the models as means over seeds, the baselines in "
@@ -228,30 +227,28 @@ def _leads(contest: Contest, key: str) -> list[Figure | Table]:
     rows = [
         (words(label), name, lead, *_over_seeds([run.by_lead[lead - 1] for run in runs]))
         for label in contest.reference.labels
-        for name, runs in _forecasters(contest, label).items()
-        for lead in HOURS
+        for name, runs in forecasters(contest, label).items()
+        for lead in contest.hours
     ]
     data = pd.DataFrame(rows, columns=["label", "forecaster", "lead", *SCORES.values()])
-    hours = [f"{lead} h" for lead in LEADS]
     blocks: list[Figure | Table] = [
         Figure(
             f"pr-auc-by-lead{key}",
             "Test PR-AUC at each lead: the models as means over seeds, the baselines in grey.",
             lambda figure: _draw(
-                figure, contest, HOURS, lambda run: [at.pr_auc for at in run.by_lead], ("lead (h)", "PR-AUC")
+                figure,
+                contest,
+                contest.hours,
+                lambda run: [at.pr_auc for at in run.by_lead],
+                ("lead (h)", "PR-AUC"),
             ),
             *figure_size(len(contest.reference.labels)),
         )
     ]
     for score in ("PR-AUC", "F1"):
-        frame = data.loc[data["lead"] == 1, ["label", "forecaster"]].reset_index(drop=True)
-        frame[hours] = data[score].to_numpy().reshape(-1, HOURS_OUT)[:, np.array(LEADS) - 1]
-        caption = (
-            f"Test {score} at each lead; blank without positives. The CSV has all six scores at all 48 leads."
-        )
-        formats, bold = dict.fromkeys(hours, ".3f"), bold_best(frame, hours, "label", highest=True)
+        caption = f"Test {score} at each lead; blank without positives. The CSV has six scores at all leads."
         blocks.append(
-            Table(f"{score.lower()}-at-lead{key}", caption, frame, formats, bold, data, folded=True)
+            by_lead(f"{score.lower()}-at-lead{key}", caption, data, score, contest.leads, highest=True)
         )
     return blocks
 
@@ -286,6 +283,8 @@ def _leak(contest: Contest, key: str) -> list[Finding | Text | Table]:
             dict.fromkeys(rates, ".2%") | dict.fromkeys(lifts, ".2f"),
         ),
     ]
+    if moved := shifts(contest):
+        blocks.insert(0, Finding(f"Take care: {moved}."))
     if len(leaky := frame[frame[lifts[0]] > MOST_LIFT].dropna()):
         label, *_, static, relative = leaky.iloc[int(leaky[lifts[0]].argmax())]
         blocks.append(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike
 
@@ -14,23 +14,25 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MOST_DRAWN = 8  # lines in a panel, and panels in a figure
-_CONSTANT, _CALENDAR = ("0.55", "-."), ("0.65", "-")
-_BASELINES = {
+_CONSTANT, _CALENDAR = ("0.55", "-."), ("0.7", "-")
+_BASELINES: dict[str, tuple[str, Any]] = {
     "persistence": ("0.1", ":"),
     "seasonal_naive": ("0.3", "--"),
     "training_mean": _CONSTANT,
     "base_rate": _CONSTANT,
     "calendar_mean": _CALENDAR,
     "calendar": _CALENDAR,
+    "damped_anomaly": ("0.4", (0, (5, 1.5, 1, 1.5, 1, 1.5))),
+    "ridge": ("0.0", "-"),
 }
 
 
 def draw_baseline(axes: Axes, x: ArrayLike, y: ArrayLike, name: str) -> None:
-    grey, dashes = _BASELINES[name]
+    grey, dashes = _BASELINES.get(name, ("0.75", "--"))
     axes.plot(x, y, color=grey, linestyle=dashes, linewidth=0.9, label=words(name))
 
 
-def legend_below(figure: Figure, columns: int = 4) -> None:
+def legend_below(figure: Figure, columns: int = 5) -> None:
     """One legend for all panels."""
     handles = {
         name: handle

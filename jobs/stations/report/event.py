@@ -9,7 +9,7 @@ import numpy as np
 from campaign.report import Figure, Text
 from campaign_jobs.stations.report.contests import Contest, words
 from campaign_jobs.stations.report.drawing import MOST_DRAWN, legend_below
-from campaign_jobs.stations.summary import EVENT_LEAD, Summary
+from campaign_jobs.stations.summary import Summary
 from campaign_jobs.stations.variables import UNITS
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ def figure(regressions: list[Contest], detector: Contest | None, key: str) -> Fi
         f"The largest {words(variable)} event of the test period, at {station.name}. It lasted "
         f"{event.ends - event.begins + 1} "
         f"hours{' (its start is shown)' * (event.ends >= len(hours))}, with up to "
-        f"{event.most_stations} stations extreme at once. Each line is a model's median seed, {EVENT_LEAD} "
+        f"{event.most_stations} stations extreme at once. Each line is a model's median seed, {event.lead} "
         "hours ahead. Shading marks the station's extreme hours."
     )
     caption += " A dotted line is a run's frozen threshold." * bool(detections)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
@@ -11,29 +10,29 @@ import numpy as np
 import pandas as pd
 
 from campaign import Results
-from campaign.report import Finding, Section, Table, Text, listed
+from campaign.report import Cell, Finding, Section, Table, Text, listed
 from campaign_jobs.stations.regression import valid_horizon
 from campaign_jobs.stations.report import event, published
-from campaign_jobs.stations.report.contests import Contest, best, words
+from campaign_jobs.stations.report.contests import TEST_SET, Contest, best, words
 from campaign_jobs.stations.report.detection import pr_aucs
 from campaign_jobs.stations.report.regression import HORIZON_LIMITS
+from campaign_jobs.stations.report.study import variant
 from campaign_jobs.stations.summary import Errors
 
 ALL_TIE = "all tie"
-SYNTHETIC = (
-    "The data is synthetic: a made-up network built into the program. No figure here is about real weather."
-)
 
 
 def sections(results: Results, contests: Sequence[Contest]) -> Iterator[Section]:
     by_source = defaultdict(list)
     for contest in contests:
         by_source[contest.source].append(contest)
-    for (data, max_missing), members in by_source.items():
-        name = data if max_missing == "null" else f"{data}, max_missing={max_missing}"
-        key, suffix = (f"-{list(by_source).index((data, max_missing)) + 1}", f" ({name})")
-        if len(by_source) == 1:
-            key = suffix = ""
+    for at, (source, members) in enumerate(by_source.items(), 1):
+        differing = {
+            name: value
+            for place, (name, value) in enumerate(zip(TEST_SET, source, strict=False))
+            if len({other[place] for other in by_source}) > 1
+        }
+        key, suffix = (f"-{at}", f" ({Cell(differing).name})") if differing else ("", "")
         scored = [contest for contest in members if contest.scored]
         regressions = [contest for contest in scored if contest.target]
         detector = next((contest for contest in scored if not contest.target), None)
@@ -43,34 +42,18 @@ def sections(results: Results, contests: Sequence[Contest]) -> Iterator[Section]
             yield Section(f"An extreme event{suffix}", [event.figure(regressions, detector, key)])
             if beside := published.section(scored, key):
                 yield beside
-        yield Section(
-            f"The station data{suffix}", _data(members, data, key, "synthetic" in results.note.lower())
-        )
+        yield Section(f"The station data{suffix}", _data(members[0], key))
 
 
-def _data(contests: Sequence[Contest], source: str, key: str, declared: bool) -> list[Finding | Text | Table]:
-    dataset = contests[0].dataset
-    blocks: list[Finding | Text | Table] = []
-    if dataset.synthetic:
-        blocks += [Text(SYNTHETIC, warning=True), *[Finding(SYNTHETIC)] * (not declared)]
-    strides = {stride for contest in contests for stride in contest.strides}
-    if largest := max(strides - {1}, default=0):
-        fewest = min(contest.reference.windows for contest in contests if contest.reference.windows)
-        short = f"These runs are shortened to as few as one window in {largest} ({fewest:,} in the test)."
-        if (step := max(math.gcd(stride, 24) for stride in strides)) > 1:
-            short += (
-                f" A stride shares a factor with 24, so its windows start at only {24 // step} of the day's "
-                "24 hours, and errors by lead follow the time of day."
-            )
-        blocks.append(Finding(short))
+def _data(contest: Contest, key: str) -> list[Text | Table]:
+    dataset, reference = contest.dataset, contest.reference
     parts = [(p.name, p.first, p.last, p.hours, p.windows) for p in dataset.assessment.parts]
     return [
-        *blocks,
         Text(
-            f"{source} has {len(dataset.stations)} usable stations. A window is 12 input hours and the next "
-            "48, all inside one part of the split. Scaling and thresholds come from training hours alone. "
-            "Gaps in the inputs are filled from that hour's neighbours or from the past; a missing target "
-            "is never scored."
+            f"{contest.source[0]} has {len(dataset.stations)} usable stations. A window is "
+            f"{reference.history} input hours and the next {reference.horizon}, all inside one part of the "
+            "split. Scaling and thresholds come from training hours alone. Gaps in the inputs are filled "
+            "from that hour's neighbours or from the past; a missing target is never scored."
         ),
         Table(
             f"split{key}",
@@ -95,7 +78,9 @@ def _horizon(errors: Errors, limit: float) -> float:
 
 def _leaders(regressions: Sequence[Contest], detector: Contest | None, key: str) -> list[Finding | Table]:
     labels = detector.reference.labels if detector else {}
-    detecting = {label: _leader(pr_aucs(detector, label), max) for label in labels if detector}
+    detecting = {
+        label: _leader(pr_aucs(detector, label, baselines=True), max) for label in labels if detector
+    }
     several = len({contest.group for contest in regressions}) > 1
     rows = [
         {
@@ -124,36 +109,34 @@ def _leaders(regressions: Sequence[Contest], detector: Contest | None, key: str)
         return []
     shares = Counter(name for lead in leads for name in lead.split(" = ")).most_common()
     if [count for _, count in shares].count(len(leads)) == 1:
-        finding = (
-            f"{shares[0][0]} leads, or shares the lead, under every criterion that tells the models apart."
-        )
+        finding = f"{shares[0][0]} leads, or shares the lead, wherever the forecasters differ."
     else:
         counts = listed(f"{name} in {count}" for name, count in shares)
         finding = (
-            f"No model wins overall. Of {len(leads)} rankings by variable and criterion, the lead is held or "
-            f"shared by {counts}."
+            f"No forecaster wins overall. Of {len(leads)} rankings by variable and criterion, the lead is "
+            f"held or shared by {counts}."
         )
     caption = (
-        "The model with the best mean over seeds under each criterion. A lead may be within the seeds' "
-        "noise: the tables of pairs say which models separate. A blank was not run, or has fewer than two "
-        "models with a score."
+        "The model or baseline with the best mean over seeds under each criterion. A lead may be luck: the "
+        "rankings say which hold. A blank was not run."
     )
     return [Finding(finding), Table(f"leaders{key}", caption, frame.reset_index())]
 
 
-def cost(contests: Sequence[Contest]) -> Section:
+def models(contests: Sequence[Contest]) -> Section:
+    """What each model is: its variant, size, graphs and speed."""
     times = defaultdict(list)
-    for contest in contests:
-        for entry in contest.entries:
-            for run in entry.runs.values():
-                times[entry.name, run.parameters, run.device].append(run.inference_ms)
+    for entry in (entry for contest in contests for entry in contest.entries):
+        for run in entry.runs.values():
+            edges = ", ".join(f"{number:,} {graph}" for graph, number in run.edges.items())
+            times[entry.name, variant(entry.cell), run.parameters, edges, run.device].append(run.inference_ms)
     frame = pd.DataFrame(
         [(*model, len(values), np.median(values)) for model, values in times.items()],
-        columns=["model", "parameters", "device", "runs", "ms a window"],
+        columns=["model", "variant", "parameters", "edges", "device", "runs", "ms a window"],
     )
     caption = (
-        "Trainable parameters, and the median wall time to forecast one window for all stations, in "
-        "batches. The time includes any wait for other runs on the same device."
+        "Trainable parameters, the edges of each fixed graph, and the median wall time to forecast one "
+        "window for all stations, in batches. The time includes any wait for other runs on the same device."
     )
-    table = Table("size", caption, frame, {"parameters": ",", "ms a window": ".3g"})
-    return Section("Size and inference time", [table], contests[0].group)
+    table = Table("size", caption, frame, {"parameters": ",", "ms a window": ".2g"})
+    return Section("The models", [table], contests[0].group)

@@ -58,7 +58,9 @@ def _draw_map(figure: matplotlib.figure.Figure, contests: Sequence[Contest]) -> 
     from matplotlib.colors import Normalize
 
     for axes, contest in zip(panels(figure, len(contests)), contests, strict=True):
-        leader = best(contest.means(lambda errors: errors.mae))[0]
+        leader = best({entry.name: mean(errors.mae for errors in entry.errors) for entry in contest.entries})[
+            0
+        ]
         errors, stations = _errors(contest)[leader], contest.dataset.stations
         places = np.array([(station.longitude, station.latitude) for station in stations])
         scale = Normalize(np.nanmin(errors), np.nanmax(errors))

@@ -12,7 +12,7 @@ from campaign_jobs.stations.regression import valid_horizon
 from campaign_jobs.stations.report.contests import Contest, mean, words
 from campaign_jobs.stations.report.quoted import Key, quoted
 from campaign_jobs.stations.report.regression import HORIZON_LIMITS
-from campaign_jobs.stations.variables import LEADS
+from campaign_jobs.stations.variables import HOURS_IN, HOURS_OUT
 
 CAPTIONS = {
     "mae": "MAE over all 48 leads",
@@ -35,7 +35,7 @@ def _ours(contest: Contest) -> Iterator[tuple[Key, float]]:
         yield ("mae", target, name, ""), mean(errors.mae for errors in runs)
         yield ("mae_extreme", target, name, ""), mean(errors.extreme_mae for errors in runs)
         yield ("mae_other", target, name, ""), mean(errors.other_mae for errors in runs)
-        for lead in LEADS:
+        for lead in contest.leads:
             yield ("mae_at_lead", target, name, str(lead)), mean(errors.mae_at[lead - 1] for errors in runs)
         for limit in HORIZON_LIMITS:
             horizon = mean(valid_horizon(errors.nrmse_at, limit) for errors in runs)
@@ -56,6 +56,8 @@ def _ours(contest: Contest) -> Iterator[tuple[Key, float]]:
 
 def section(contests: Sequence[Contest], key: str) -> Section | None:
     title = "Beside the published study"
+    if (contests[0].reference.history, contests[0].reference.horizon) != (HOURS_IN, HOURS_OUT):
+        return None
     try:
         figures, likeness = quoted(contests[0].dataset.stations)
     except InputError as error:

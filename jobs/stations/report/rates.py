@@ -30,22 +30,22 @@ def _row(cell: Cell) -> tuple[float, float, float, float, str]:
     return cell.point["lr"], epoch, first, lowest, verdict
 
 
-def section(results: Results, group: str) -> Section:
+def section(results: Results, group: str) -> tuple[Section, str]:
+    """The section, and its verdict as a clause."""
     losses = ["first validation loss", "best validation loss"]
     frame = pd.DataFrame(map(_row, cells(results, group)), columns=["rate", "best epoch", *losses, "verdict"])
     healthy = frame.loc[frame["verdict"] == HEALTHY, losses[1]]
     bold = set()
     if (frame["verdict"] == UNFINISHED).any():
-        finding = "The rate diagnostic picks no rate until every candidate has a result."
+        finding = "the rate diagnostic picks no rate until every candidate has a result"
     elif healthy.empty:
-        finding = "No rate is healthy, so the rate diagnostic picks none. Try lower rates, or more epochs."
+        finding = "no rate is healthy, so the rate diagnostic picks none; try lower rates, or more epochs"
     else:
         row = healthy.index[int(healthy.argmin())]
         bold = {(row, column) for column in frame.columns}
-        finding = f"The rate diagnostic picks {frame['rate'][row]:g}, with validation loss {healthy[row]:.3f}"
+        finding = f"the rate diagnostic picks {frame['rate'][row]:g}, with validation loss {healthy[row]:.3f}"
         if (gain := 1 - healthy[row] / frame[losses[1]][0]) > 0:
             finding += f": {gain:.0%} below that of the first candidate, {frame['rate'][0]:g}"
-        finding += "."
     rule = Text(
         f"A rate is healthy if its best epoch is number {EARLIEST_BEST} or later and its best validation "
         f"loss is at most {MOST_OF_FIRST} of the first epoch's, on every seed. The healthy rate of lowest "
@@ -53,4 +53,4 @@ def section(results: Results, group: str) -> Section:
     )
     formats = {"rate": "g", "best epoch": ".3g"} | dict.fromkeys(losses, ".4f")
     table = Table("rates", "Each candidate rate under the rule.", frame, formats, bold)
-    return Section("Rate diagnostic", [Finding(finding), rule, table], group)
+    return Section("Rate diagnostic", [Finding(f"By its rule, {finding}."), rule, table], group), finding

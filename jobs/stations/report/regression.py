@@ -9,36 +9,43 @@ import numpy as np
 import pandas as pd
 
 from campaign import Results
-from campaign.report import Figure, Finding, Section, Table, Text, listed, number, panels
+from campaign.report import Figure, Finding, Section, Table, Text, listed, over_seeds, panels
 from campaign_jobs.metrics import ratio
 from campaign_jobs.stations.regression import valid_horizon
 from campaign_jobs.stations.report.contests import (
     Contest,
-    best,
     bold_best,
+    by_lead,
     mean,
     pairs_table,
     with_flags,
     words,
 )
 from campaign_jobs.stations.report.drawing import MOST_DRAWN, draw_baseline, figure_size, legend_below
-from campaign_jobs.stations.variables import HOURS_OUT, LEADS, UNITS
 
 if TYPE_CHECKING:
     import matplotlib.figure
 
 HORIZON_LIMITS = (0.3, 0.5)
-HOURS = np.arange(1, HOURS_OUT + 1)
+STUDY_MODELS = {"agcrn", "clcrn", "mtgode", "stgode"}
 NOT_CONTROLLED = (
-    "The four models differ in more than their graph and their treatment of time. Only CLCRN decodes step by "
-    "step, STGODE takes a single Euler step, and only the two continuous models had their settings tuned. A "
-    "factorial effect describes these four programs, and does not isolate a mechanism."
+    "The four models differ in more than their graph and their treatment of time: only CLCRN decodes step by "
+    "step, for one. A factorial effect describes these four programs, and does not isolate a mechanism."
 )
+BASELINES = {
+    "persistence": "Persistence repeats the last input hour.",
+    "seasonal_naive": "Seasonal naive repeats the last 24 hours, however short the models' history.",
+    "training_mean": "The training mean is the station's.",
+    "calendar_mean": "The calendar mean is the station's within ±7 days and ±1 hour.",
+    "damped_anomaly": "Damped anomaly adds to it a share of the last departure, fitted for each lead.",
+    "ridge": "Ridge is a linear fit to the networks' inputs, with the hour and the season.",
+    "dry": "Dry never forecasts rain.",
+}
 
 
 def sections(results: Results, contests: Sequence[Contest]) -> Iterator[Section]:
     group = contests[0].group
-    if results.groups[group].factorial:
+    if results.groups[group].factorial and {entry.name for entry in contests[0].entries} == STUDY_MODELS:
         yield Section("What the factorial can show", [Text(NOT_CONTROLLED)], group)
     yield Section("Against the baselines", _baselines(contests), group)
     yield Section("Error by lead", _leads(contests), group)
@@ -47,59 +54,51 @@ def sections(results: Results, contests: Sequence[Contest]) -> Iterator[Section]
     yield Section("Valid horizon", _horizons(contests), group)
 
 
-def _verdict(contest: Contest) -> str:
-    baselines = {words(name): errors.mae for name, errors in contest.reference.baselines.items()}
-    models = contest.means(lambda errors: errors.mae)
-    rival, leader = best(baselines)[0], best(models)[0]
-    beating = sum(value < baselines[rival] for value in models.values())
-    unit = UNITS[contest.target]
-    return (
-        f"For {contest.title}, the best baseline is {rival} (MAE {number(baselines[rival], 3)} {unit}). "
-        + (f"It is beaten by {beating} of {len(models)} models; " if beating else "No model beats it; ")
-        + f"{leader} has {number(models[leader], 3)}."
-    )
-
-
-def _baselines(contests: Sequence[Contest]) -> list[Finding | Text | Table]:
+def _baselines(contests: Sequence[Contest]) -> list[Text | Table]:
     rows = []
     for contest in contests:
-        persistence = contest.reference.baselines["persistence"].mae
-        seeds = {entry.name: len(entry.runs) for entry in contest.entries}
+        reference = contest.reference
+        bases = [
+            min(errors.mae for errors in reference.baselines.values()),
+            reference.baselines["persistence"].mae,
+        ]
         for name, runs in contest.forecasters.items():
-            mae, rmse = mean((errors.mae, errors.rmse) for errors in runs)
-            scaled = ratio(mae, contest.reference.train_range or 0)
-            rows.append(
-                (contest.heading, name, seeds.get(name), mae, rmse, 1 - ratio(mae, persistence), scaled)
-            )
-    columns = ["target", "forecaster", "seeds", "MAE", "RMSE", "gain on persistence", "MAE ÷ range"]
-    frame = pd.DataFrame(rows, columns=columns).astype({"seeds": "Int64"})
-    return [
-        *(Finding(_verdict(contest)) for contest in contests[:4]),
-        Text(
-            "Persistence repeats the last input hour. Seasonal naive repeats the last 24 hours, and so sees "
-            "further back than the models do. The training mean is the station's, and the calendar mean is "
-            "the station's within ±7 days and ±1 hour. All are scored on the same windows as the models; "
-            "the first two skip a forecast whose source hour is missing."
-        ),
-        Table(
-            "baselines",
-            "Test error over all 48 leads, as the mean over seeds. Baselines have no seeds. The range is the "
-            "network's largest training value less its smallest." + with_flags(contests),
-            frame,
-            {"MAE": ".3f", "RMSE": ".3f", "gain on persistence": "+.1%", "MAE ÷ range": ".4f"},
-            bold_best(frame, ["MAE", "RMSE"], "target"),
-        ),
-    ]
+            for errors in runs:
+                gains = (100 * (1 - ratio(errors.mae, base)) for base in bases)
+                scaled = ratio(errors.mae, reference.train_range or 0)
+                rows.append((contest.heading, name, errors.mae, errors.rmse, *gains, scaled))
+    keys = ["target", "forecaster"]
+    scores = ["MAE", "RMSE", "gain on the best baseline, %", "gain on persistence, %", "MAE ÷ range"]
+    used = dict.fromkeys(name for contest in contests for name in contest.reference.baselines)
+    text = " ".join(BASELINES.get(name, "") for name in used)
+    text += (
+        " All are scored on the models' windows; the first two skip a forecast whose source hour is missing."
+    )
+    if chosen := [
+        f"{words(c.reference.best_baseline)} for {c.title}" for c in contests if c.reference.best_baseline
+    ]:
+        text += f" The best on validation is {listed(chosen)}."
+    caption = (
+        "Test error over all leads. The range is the network's largest training value less its smallest."
+    )
+    frame = pd.DataFrame(rows, columns=[*keys, *scores])
+    goals = {"MAE": "min", "RMSE": "min"}
+    return [Text(text), over_seeds("baselines", caption + with_flags(contests), frame, keys, goals)]
 
 
 def _draw_leads(figure: matplotlib.figure.Figure, contests: Sequence[Contest]) -> None:
     for axes, contest in zip(panels(figure, len(contests)), contests, strict=True):
         for entry in contest.entries[:MOST_DRAWN]:
             curve = mean(errors.mae_at for errors in entry.errors)
-            axes.plot(HOURS, curve, color=entry.colour, label=entry.name, zorder=3)
+            axes.plot(contest.hours, curve, color=entry.colour, label=entry.name, zorder=3)
         for name, errors in contest.reference.baselines.items():
-            draw_baseline(axes, HOURS, errors.mae_at, name)
-        axes.set(title=contest.heading, xlabel="lead (h)", xticks=range(0, 49, 12), ylim=(0, None))
+            draw_baseline(axes, contest.hours, errors.mae_at, name)
+        axes.set(
+            title=contest.heading,
+            xlabel="lead (h)",
+            xticks=np.linspace(0, contest.hours[-1], 5),
+            ylim=(0, None),
+        )
     figure.axes[0].set_ylabel("MAE at the lead")
     legend_below(figure)
 
@@ -109,24 +108,21 @@ def _leads(contests: Sequence[Contest]) -> list[Figure | Table]:
     for contest in contests:
         for name, runs in contest.forecasters.items():
             values = mean((e.mae_at, e.mae_up_to, e.rmse_at, e.nrmse_at) for e in runs)
-            curves += [(contest.heading, name, *row) for row in zip(HOURS, *values, strict=True)]
+            curves += [(contest.heading, name, *row) for row in zip(contest.hours, *values, strict=True)]
         if len(contest.entries) > 1:
             models = np.array([mean(errors.mae_at for errors in entry.errors) for entry in contest.entries])
+            apart = ratio(np.ptp(models, axis=0), models.mean(0))
             spreads.append(
-                (contest.title, *ratio(np.ptp(models, axis=0), models.mean(0))[np.array(LEADS) - 1])
+                {"target": contest.title} | {f"{lead} h": apart[lead - 1] for lead in contest.leads}
             )
     data = pd.DataFrame(
         curves, columns=["target", "forecaster", "lead", "at", "up to", "rmse at", "nrmse at"]
     )
-    hours = [f"{lead} h" for lead in LEADS]
+    leads = sorted({lead for contest in contests for lead in contest.leads})
 
     def table(form: str, folded: bool) -> Table:
-        frame = data.loc[data["lead"] == 1, ["target", "forecaster"]].reset_index(drop=True)
-        frame[hours] = data[form].to_numpy().reshape(-1, HOURS_OUT)[:, np.array(LEADS) - 1]
-        caption = f"Test MAE {form} each lead, as the mean over seeds. The CSV has all 48 leads."
-        name = f"error-{form.replace(' ', '-')}-lead"
-        formats, bold = dict.fromkeys(hours, ".3f"), bold_best(frame, hours, "target")
-        return Table(name, caption, frame, formats, bold, data, folded)
+        caption = f"Test MAE {form} each lead, as the mean over seeds. The CSV has all leads."
+        return by_lead(f"error-{form.replace(' ', '-')}-lead", caption, data, form, leads, folded=folded)
 
     blocks: list[Figure | Table] = [
         Figure(
@@ -141,8 +137,10 @@ def _leads(contests: Sequence[Contest]) -> list[Figure | Table]:
     ]
     if spreads:
         caption = "How far the models lie apart at each lead: (largest − smallest) ÷ mean of their MAEs."
-        frame = pd.DataFrame(spreads, columns=["target", *hours])
-        blocks.append(Table("spread-by-lead", caption, frame, dict.fromkeys(hours, ".1%")))
+        frame = pd.DataFrame(spreads)
+        blocks.append(
+            Table("spread-by-lead", caption, frame, dict.fromkeys(frame.columns[1:], ".1%"), folded=True)
+        )
     return blocks
 
 
@@ -151,11 +149,12 @@ def _extremes(contests: Sequence[Contest]) -> list[Finding | Text | Table]:
     for contest in contests:
         factors = []
         for name, runs in contest.forecasters.items():
-            extreme, other, *tail = mean(
-                (e.extreme_mae, e.other_mae, e.extreme_bias, e.peak_error) for e in runs
-            )
-            factors.append(ratio(extreme, other))
-            rows.append((contest.heading, name, extreme, other, factors[-1], *tail))
+            for e in runs:
+                # Earlier releases stored only a bias that was pooled otherwise than the MAEs.
+                bias = np.nan if e.extreme_station_bias is None else e.extreme_station_bias
+                factor = ratio(e.extreme_mae, e.other_mae)
+                rows.append((contest.heading, name, e.extreme_mae, e.other_mae, factor, bias, e.peak_error))
+            factors.append(mean(row[4] for row in rows[-len(runs) :]))
         if np.isnan(models := factors[: len(contest.entries)]).any():
             blank.append(contest.title)
         else:
@@ -165,18 +164,17 @@ def _extremes(contests: Sequence[Contest]) -> list[Finding | Text | Table]:
     frame = pd.DataFrame(rows, columns=["target", "forecaster", *scores])
     blocks: list[Finding | Text | Table] = [
         Text(
-            "An hour is extreme if it lies above its station's 95th training percentile. Both MAEs are "
+            "An hour is extreme if it lies above its station's 95th training percentile. Errors and bias are "
             "taken by station and then averaged. A negative bias means flattened peaks. Peak error is "
-            "|highest forecast − highest observation| over the 48 leads, where a window holds an extreme at "
+            "|highest forecast − highest observation| over all leads, where a window holds an extreme at "
             "that station."
         ),
-        Table(
+        over_seeds(
             "extremes",
-            "Error on extreme and on other hours, and the amplitude of the tail, as means over seeds."
-            + with_flags(contests),
+            "Error on extreme and on other hours, and the amplitude of the tail." + with_flags(contests),
             frame,
-            dict(zip(scores, [".3f", ".3f", ".2f", "+.3f", ".3f"], strict=True)),
-            bold_best(frame, ["extreme MAE", "other MAE", "peak error"], "target"),
+            ["target", "forecaster"],
+            dict.fromkeys(["extreme MAE", "other MAE", "peak error"], "min"),
         ),
     ]
     if phrases:
@@ -188,7 +186,7 @@ def _extremes(contests: Sequence[Contest]) -> list[Finding | Text | Table]:
     return blocks
 
 
-def _horizon_table(contests: Sequence[Contest], limit: float) -> Table:
+def _horizon_table(contests: Sequence[Contest], limit: float) -> Table | Text:
     columns = {
         contest.title: {
             name: mean(valid_horizon(errors.nrmse_at, limit) for errors in runs)
@@ -196,8 +194,14 @@ def _horizon_table(contests: Sequence[Contest], limit: float) -> Table:
         }
         for contest in contests
     }
+    never = [title for title, hours in columns.items() if not any(hours.values())]
+    zeros = (
+        f"For {listed(never)}, every forecaster exceeds the limit {limit} at the first lead." if never else ""
+    )
+    if not (columns := {title: hours for title, hours in columns.items() if title not in never}):
+        return Text(zeros)
     frame = pd.DataFrame(columns).rename_axis("forecaster").reset_index()
-    caption = f"Valid horizon in hours at the limit {limit}, taken for each seed and then averaged."
+    caption = f"Valid horizon in hours at the limit {limit}, taken for each seed and then averaged. {zeros}"
     if frame.isna().any(axis=None):
         caption += " A blank is a cell with no finished run, or a lead with no observation."
     bold = bold_best(frame, list(columns), highest=True)

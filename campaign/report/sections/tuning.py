@@ -1,0 +1,234 @@
+"""How the score depends on each parameter, and how a search progressed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from campaign.report import stats
+from campaign.report.analysis import Analysis, missing
+from campaign.report.document import Block, Figure, Finding, Section, Table, panels
+from campaign.report.grid import PALETTE, Cell
+from campaign.report.sections import plots
+from campaign.report.stats import Floats
+from campaign.report.words import listed, supported
+from campaign.units import label
+
+if TYPE_CHECKING:
+    import matplotlib.figure
+    from matplotlib.axes import Axes
+
+MOST_LEVELS = 8  # of a numeric axis; more values are put into that many bins
+MOST_AXES = 12
+
+
+class Parameter(NamedTuple):
+    """One axis of the grid, over the settings that have ended."""
+
+    name: str
+    levels: list[str]
+    level: np.ndarray  # of each setting
+    values: Floats | None  # of each setting, if the axis is numeric
+
+
+class Trials(NamedTuple):
+    """The settings that have ended. The score is NaN for one that lost seeds."""
+
+    cells: list[Cell]
+    scores: Floats
+    parameters: list[Parameter]  # the most important first
+    importance: list[float]
+
+
+def _parameter(name: str, cells: list[Cell]) -> Parameter:
+    values = [cell.point[name] for cell in cells]
+    if not all(type(value) in (int, float) for value in values):
+        level, levels = pd.factorize(pd.Series(map(label, values)))
+        return Parameter(name, list(levels), level, None)
+    distinct = sorted(set(values))
+    bins = np.array_split(np.arange(len(distinct)), min(len(distinct), MOST_LEVELS))
+    ends = [(distinct[some[0]], distinct[some[-1]]) for some in bins]
+    names = [label(low) if low == high else f"{low:.3g} to {high:.3g}" for low, high in ends]
+    numbers = np.array(values, dtype=float)
+    return Parameter(name, names, np.searchsorted([float(high) for _, high in ends], numbers), numbers)
+
+
+def importance(levels: list[np.ndarray], losses: Floats) -> list[float]:
+    """For each parameter, the share of the variation in the settings' ranks that only it explains.
+
+    An additive model of the ranks is fitted with and without it. What so many levels would explain by chance
+    is taken off, as in ω². NaN losses rank last. With too few settings to fit the model, every share is NaN.
+    """
+    ranks = pd.Series(losses).rank(na_option="bottom").to_numpy()
+    columns = [np.eye(level.max() + 1)[level] for level in levels]
+
+    def fit(parts: list[Floats]) -> tuple[float, int]:
+        design = np.hstack([np.ones((len(ranks), 1)), *parts])
+        weights, _, used, _ = np.linalg.lstsq(design, ranks)
+        return float(((ranks - design @ weights) ** 2).sum()), int(used)
+
+    (total, _), (left, used) = fit([]), fit(columns)
+    if used >= len(ranks) or not np.ptp(ranks):
+        return [math.nan] * len(levels)
+    chance = left / (len(ranks) - used)
+    without = [fit(columns[:at] + columns[at + 1 :]) for at in range(len(columns))]
+    return [max(0.0, round((error - left - (used - size) * chance) / total, 9)) for error, size in without]
+
+
+def _trials(analysis: Analysis) -> Trials | None:
+    """None unless the group tunes something: it is a search, or has a numeric axis, or compares nothing."""
+    group = analysis.group
+    numeric = any(len(values) > 1 and type(values[0]) in (int, float) for values in group.grid.values())
+    one_test = len({analysis.benchmark(cell) for cell in analysis.cells}) == 1
+    if not (analysis.rankings and one_test and (group.select or numeric or not group.compare)):
+        return None
+    lost = {cell for cell in analysis.cells if missing(cell, analysis.metric, lost=True)}
+    cells = [cell for cell in analysis.cells if cell in lost or analysis.summary(cell).n]
+    scores = np.array([math.nan if cell in lost else analysis.summary(cell).mean for cell in cells])
+    parameters = [each for axis in group.grid if len((each := _parameter(axis, cells)).levels) > 1]
+    if not parameters or np.isfinite(scores).sum() < 2:
+        return None
+    shares = importance([each.level for each in parameters], stats.sign(analysis.goal) * scores)
+    order = np.argsort(-np.array(shares), kind="stable")
+    return Trials(cells, scores, [parameters[at] for at in order], [shares[at] for at in order])
+
+
+def _score_axis(axes: Axes, scores: Floats) -> None:
+    if np.nanmin(scores) > 0 and np.nanmax(scores) > 20 * np.nanmin(scores):
+        axes.set_yscale("log")
+    axes.grid(axis="y")
+
+
+def _mark_lost(axes: Axes, x: Floats, goal: str) -> None:
+    """Crosses on the edge where the worst scores are."""
+    edge = np.full(len(x), float(goal == "min"))
+    axes.plot(
+        x, edge, "x", color=plots.ALARM, transform=axes.get_xaxis_transform(), clip_on=False, in_layout=False
+    )
+
+
+def _against(axes: Axes, trials: Trials, parameter: Parameter, goal: str) -> None:
+    scores, values = trials.scores, parameter.values
+    x = parameter.level.astype(float)
+    if values is None or len(set(values)) <= MOST_LEVELS:
+        names = [plots.tick(name, 14) for name in parameter.levels]
+        slanted = sum(map(len, names)) + 2 * len(names) > 30
+        axes.set_xticks(range(len(names)), names, rotation=35 * slanted, ha="right" if slanted else "center")
+        axes.set_xlim(-0.5, len(names) - 0.5)
+        if values is not None:
+            best = pd.Series(scores).groupby(x).agg(goal)
+            axes.plot(best.index, best, color=PALETTE[0], linewidth=0.8, alpha=0.6)
+    else:
+        x = values
+        if values.min() > 0 and values.max() > 20 * values.min():
+            axes.set_xscale("log")
+    winner = np.nanargmin(stats.sign(goal) * scores)
+    axes.plot(x, scores, "o", color=PALETTE[0], alpha=0.6, markeredgewidth=0, rasterized=len(x) > 500)
+    axes.plot(
+        x[winner],
+        scores[winner],
+        "*",
+        color=PALETTE[1],
+        markersize=11,
+        markeredgecolor="#222222",
+        markeredgewidth=0.5,
+    )
+    _mark_lost(axes, x[np.isnan(scores)], goal)
+    _score_axis(axes, scores)
+    axes.set_xlabel(plots.tick(parameter.name, 30))
+
+
+def by_parameter(analysis: Analysis, most: int = MOST_AXES) -> Figure | None:
+    """The score against each parameter, the most important first."""
+    if not (trials := _trials(analysis)):
+        return None
+    shown = trials.parameters[:most]
+
+    def draw(figure: matplotlib.figure.Figure) -> None:
+        for axes, parameter in zip(panels(figure, len(shown), 3), shown, strict=True):
+            _against(axes, trials, parameter, analysis.goal)
+        figure.supylabel(plots.tick(str(analysis.metric)))
+
+    which = (
+        "each parameter" if len(shown) == len(trials.parameters) else f"the {most} most important parameters"
+    )
+    caption = f"Each setting's mean {analysis.metric} against {which}. The star is the best."
+    if np.isnan(trials.scores).any():
+        caption += " A red cross is a setting that lost seeds."
+    return Figure(
+        "parameters", caption, draw, 0.3 + 2.1 * math.ceil(len(shown) / 3), 7.2 if shown[1:] else 4.5
+    )
+
+
+def _heat_map(analysis: Analysis, trials: Trials) -> Figure:
+    down, across = sorted(trials.parameters[:2], key=lambda each: -len(each.levels))
+    best = pd.Series(trials.scores).groupby([down.level, across.level]).agg(analysis.goal).unstack()
+    spec = supported([analysis.summary(cell) for cell in trials.cells])
+    caption = (
+        f"The best mean {analysis.metric} at each {down.name} and {across.name}. Darker is better. "
+        "A dash was not tried, or lost seeds."
+    )
+    names, titles = (down.levels, across.levels), (down.name, across.name)
+    return plots.heat_map(
+        "heat-map", caption, best.to_numpy(), names, lambda value: f"{value:{spec}}", titles, analysis.goal
+    )
+
+
+def _progress(analysis: Analysis, trials: Trials) -> Figure:
+    ended = [
+        max(attempt.ended or 0 for run in cell.runs for attempt in run.attempts) for cell in trials.cells
+    ]
+    scores, sign = trials.scores[np.argsort(ended, kind="stable")], stats.sign(analysis.goal)
+    x = np.arange(1.0, len(scores) + 1)
+
+    def draw(figure: matplotlib.figure.Figure) -> None:
+        axes = figure.add_subplot(xlabel="settings finished", ylabel=plots.tick(str(analysis.metric)))
+        axes.plot(x, scores, "o", color=PALETTE[0], alpha=0.6, markeredgewidth=0, rasterized=len(x) > 500)
+        axes.step(x, sign * np.fmin.accumulate(sign * scores), where="post", color=PALETTE[1])
+        axes.locator_params(axis="x", integer=True)
+        _mark_lost(axes, x[np.isnan(scores)], analysis.goal)
+        _score_axis(axes, scores)
+
+    caption = (
+        "The search's progress: each setting in the order in which they finished, and the best so far. The "
+        f"best was number {np.nanargmin(sign * scores) + 1:,} of {len(scores):,}."
+    )
+    return Figure("progress", caption, draw, 2.3)
+
+
+def sections(analysis: Analysis) -> Iterator[Section]:
+    if not ((trials := _trials(analysis)) and (figure := by_parameter(analysis))):
+        return
+    blocks: list[Block] = [figure]
+    if len(trials.parameters) > 1:
+        names = [each.name for each in trials.parameters]
+        shares = [
+            f"{name} ({share:.0%})"
+            for name, share in zip(names, trials.importance, strict=True)
+            if share >= 0.05
+        ]
+        if shares:
+            blocks.insert(
+                0, Finding(f"The settings' order on {analysis.metric} depends most on {listed(shares[:3])}.")
+            )
+            caption = (
+                "Each parameter's importance: the share of the variation in the settings' ranks that it "
+                "alone explains, over the values tried. The rest is noise, and parameters acting together."
+            )
+            table = pd.DataFrame({"parameter": names, "importance": trials.importance})
+            blocks.append(Table("importance", caption, table, {"importance": ".0%"}))
+        else:
+            why = (
+                "There are too few settings to weigh"
+                if math.isnan(trials.importance[0])
+                else "Nothing stands out among"
+            )
+            blocks.insert(0, Finding(f"{why} the parameters."))
+        blocks.append(_heat_map(analysis, trials))
+    if analysis.group.select or analysis.group.sample:
+        blocks.append(_progress(analysis, trials))
+    yield Section("Parameters", blocks)
