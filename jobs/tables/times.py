@@ -27,12 +27,13 @@ ORDERS = {"dmy": ("%d %m %Y", "%d %m %y"), "mdy": ("%m %d %Y", "%m %d %y"), "ymd
 CLOCKS = ("%H:%M:%S", "%H:%M", "%H", "%H%M", "%H%M%S", "%H:%M:%S:%f")
 AM_PM = ("%I:%M:%S%p", "%I:%M%p", "%I%p", "%H:%M:%S%p", "%H:%M%p")
 _SPREADSHEET_EPOCH = -25569  # 30 December 1899, in days since 1970
-_STAMP = r"(?i)^(?P<date>.*?)(?:(?:t|,?\s+(?:at )?|_)(?P<clock>\d\d?(?:[:h]\d\d.*|h|\s*[ap]\.?m.*)))?$"
-# After a date in digits, a time of day needs no colon.
-_TERSE = (
+# Where a date ends and its time of day begins, the usual spelling first. After digits, a time needs no colon.
+_STAMPS = (
+    r"^(?P<date>\d{4}-\d\d-\d\d)[T ](?P<clock>\d\d:\d\d.*)$",
     r"(?i)^(?P<date>\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})[t ]"
     r"\s*(?P<clock>\d\d?(?:\.\d\d){0,2}z?|\d{4}(?:\d\d)?\s*(?:z|utc)?)$",
     r"(?i)^(?P<date>(?:18|19|20)\d{6})[t _]?(?P<clock>(?:\d\d){1,3}\s*(?:z|utc)?)$",
+    r"(?i)^(?P<date>.*?)(?:(?:t|,?\s+(?:at )?|_)(?P<clock>\d\d?(?:[:h]\d\d.*|h|\s*[ap]\.?m.*)))?$",
 )
 
 
@@ -107,7 +108,9 @@ def _stamps(column: Column, order: str | None) -> tuple[Minutes, Offsets]:
     if pc.all(pc.match_substring_regex(texts, r"^(\d{9}|1[0-8]\d{8})(000)?$")).as_py():  # Unix time
         seconds = np.array([int(t) // 1000 if len(t) > 10 else int(t) for t in texts.to_pylist()])
         return ((seconds + 30) // 60)[which], np.zeros(len(which), np.int16)
-    parts = pc.coalesce(*(pc.extract_regex(texts, pattern) for pattern in (*_TERSE, _STAMP)))
+    parts = pc.extract_regex(texts, _STAMPS[0])
+    if parts.null_count:
+        parts = pc.coalesce(parts, *(pc.extract_regex(texts, pattern) for pattern in _STAMPS[1:]))
     dates, clocks = (pc.struct_field(parts, at).fill_null("").dictionary_encode() for at in range(2))
     start, (minutes, offsets) = _dates(column, dates, order), _clocks(column, clocks)
     return (start + minutes)[which], offsets[which]

@@ -141,6 +141,7 @@ def test_a_stated_unit_holds_unless_its_values_belie_it(imports, out, tmp_path):
         (table("temperature", 5, time="time (America/New_York)"), "16:00"),
         (table("temperature", 5, below=",,,SAST,°C\n"), "10:00"),
         (table("temperature", 5, above="Time zone: Europe/Berlin\n"), "11:00"),
+        (table("temperature", 5, above="Time zone: Asia/Tokyo\n", time="Local time"), "03:00"),
         (table("temperature", 5, above="UTC offset,-3\n"), "15:00"),
         (table("temperature", 5, above="All times are local (UTC+10)\n"), "02:00"),
         (table("temperature,utc_offset", "5,+03:00"), "09:00"),
@@ -185,6 +186,7 @@ def test_a_position_above_the_header(imports, out, above):
     "content",
     [
         "Latitude: 29°30' S\nLongitude: 31°15' E\nstation,time,temperature\nA,2021-03-14 12:00,5\n",
+        "Latitude: 41.2\nLongitude (W): 93.1\nstation,time,temperature\nA,2021-03-14 12:00,5\n",
         "Latitude: 1\nLongitude: 2\nstation,time,temperature\nA,2021-03-14 12:00,5\nB,2021-03-14 12:00,5\n",
     ],
 )

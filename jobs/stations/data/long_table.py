@@ -179,9 +179,12 @@ def _with_facts(table: Table, header: Header, context: Context) -> Table:
         said = [said[0] | {"station": "", "name": header.sheet.label}]
     about = [c for role in ("time", "hour") if role in table for c in (table[role].name, *header.under(role))]
     layout = header.headings.layout
-    if zone := layout.zone if layout.certain else next(filter(None, map(zone_in, about)), ""):
+    zone = layout.zone if layout.certain else next(filter(None, map(zone_in, about)), "")
+    if zone.lower() in ("", "local"):  # then a column, or the rows above, may say which
+        said = [facts | {"zone": facts.get("zone") or zone or layout.zone} for facts in said]
+    else:
         table.pop("zone", None)
-    said = [facts | {"zone": zone or facts.get("zone") or layout.zone} for facts in said]
+        said = [facts | {"zone": zone} for facts in said]
     which = key.codes if key else np.zeros(len(table.rows), int)
     for role in ("station", "name", *RANGES, "zone"):
         if role not in table and any(cells := [facts.get(role, "") for facts in said]):

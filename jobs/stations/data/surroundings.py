@@ -12,7 +12,9 @@ from campaign_jobs.tables.zones import MENTION, zone_of
 Facts = dict[str, str]  # by role, as the cells of a column with that role would be written
 
 _TEXT = r"\s*[:=\t][:\s]*([^\t:]+?)(?=\s*\t|\s+\w+:|\s*$)"
-_DEGREES = r"(?:\s*\(.*?\))?[\s:=]+([-+−]?\d+(?:[.,]\d+)?(?:\s*°)?(?:\s*[NSEW]\b)?)(?![\s°:.,]*\d|\w)"
+# Decimal degrees alone: not minutes and seconds, nor a label whose brackets turn the sign round.
+_DEGREES = r"(?:\s*\((?![^)]*\b(?:[sw]|south|west)\b).*?\))?[\s:=]+"
+_DEGREES += r"([-+−]?\d{1,3}(?:[.,]\d+)?(?:\s*°)?(?:\s*[NSEW]\b)?)(?![\s°:.,]*\d|\w)"
 # Patterns for one line, whose cells are joined by tabs. Of a role's patterns, the first that matches wins.
 _PATTERNS = [
     ("station", rf"^[^a-z]*(?:(?:station|climate|location).?(?:id\w*|number)|c.{{1,3}}digo[^:\t]*){_TEXT}"),
