@@ -13,13 +13,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from campaign import InputError
-from campaign_jobs.planets.layout import INSTALL, Layout, netcdf_files, signature
+from campaign_jobs.planets.layout import Layout, netcdf_files, signature
 
 try:
     import netCDF4
     import xarray as xr
 except ImportError as error:  # `submit` checks too, but a container may hold other packages
-    raise InputError(f"Reading NetCDF needs xarray and netCDF4 ({error}). {INSTALL}") from error
+    raise InputError(
+        f"Reading NetCDF needs xarray and netCDF4 ({error}). Install campaign's `planets` extra."
+    ) from error
 
 Array = NDArray[Any]
 

@@ -15,7 +15,6 @@ from campaign import Params
 MARS = ["ps", "tsurf", "dustcol", "u", "v", "temp"]
 MARS_COLUMN = ["temp", "u", "v", "dustcol", "ps"]
 UPLIFT = "uplift"
-INSTALL = "Install the extra, in campaign's source folder: pip install '.[planets]'"
 SIGNATURES = (b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF")
 
 Fraction = Annotated[float, Field(gt=0, lt=1)]

@@ -92,7 +92,7 @@ class Network:
         self.model = trainer.build(lambda: make_network(graph, params))
         self.weights = torch.tensor(list(params.weights.values()), device=trainer.device)
         self.context = CONTEXT if isinstance(self.model, Magma) else 0
-        self.without: Part = "nothing"
+        self.without = params.without
         # The parts that the sensitivity analysis takes out of the whole, trained MaGMA, one at a time.
         self.parts: list[Part] = []
         if isinstance(self.model, Magma) and self.without == "nothing":

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import importlib.util
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from campaign import DataPath, Task
-from campaign_jobs.planets.layout import INSTALL, UPLIFT, Layout, netcdf_files
+from campaign_jobs.planets.layout import UPLIFT, Layout, netcdf_files
 from campaign_jobs.training.params import TrainingParams
 
 PERSISTENCE = ("last_value", "window_mean")
@@ -30,6 +29,7 @@ class ForecastParams(TrainingParams, Layout):
     width: Annotated[int, Field(gt=0, multiple_of=8)] = 256
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.05
     storm_share: Annotated[float, Field(ge=0, lt=1)] = 0.25
+    without: Part = "nothing"  # an ablation: MaGMA is trained and tested without this part
     trees: PositiveInt = 100
 
     lr: PositiveFloat = 0.002
@@ -45,9 +45,7 @@ class ForecastParams(TrainingParams, Layout):
 
     @field_validator("data", mode="before")
     @classmethod
-    def _can_be_read(cls, value: object) -> object:
-        if missing := [name for name in ("xarray", "netCDF4") if not importlib.util.find_spec(name)]:
-            raise ValueError(f"reading NetCDF needs {' and '.join(missing)}. {INSTALL}")
+    def _holds_netcdf(cls, value: object) -> object:
         if isinstance(value, str | Path):
             path = Path(value).expanduser()
             if not path.exists():
@@ -67,6 +65,12 @@ class ForecastParams(TrainingParams, Layout):
             if name not in self.outputs:
                 raise ValueError(f"'{name}' is in primary or weights, but is not one of {self.outputs}")
         self.weights = {name: self.weights.get(name, usual.get(name, 1.0)) for name in self.outputs}
+        if self.without != "nothing" and self.model != "magma":
+            raise ValueError(
+                f"`without` is an ablation of magma, not of {self.model}. Give it a group of its own"
+            )
+        if self.without == "column" and not self.column:
+            raise ValueError("`without: column` removes nothing, since `column` lists no variable")
         if self.cuda_graphs or self.compile:
             raise ValueError("cuda_graphs and compile do not apply: this study reads each batch from disk")
         return self

@@ -1,6 +1,5 @@
 """The task, from its parameters to its scores."""
 
-import importlib.util
 import itertools
 import json
 import re
@@ -157,17 +156,13 @@ def test_defaults_are_the_papers_and_resolve_once(data):
         ({"test_fraction": 0.5}, "only with `year: null`"),
         ({"variables": ["ps"], "uplift": True}, "uplift needs"),
         ({"horizons": [1, 1]}, "twice"),
+        ({"without": "edges", "model": "gru"}, "ablation of magma, not of gru"),
+        ({"without": "column", "column": []}, "removes nothing"),
     ],
 )
 def test_bad_parameters_are_named(data, settings, message):
     with pytest.raises(ValidationError, match=message):
         ForecastParams(**{"data": data} | settings)
-
-
-def test_a_missing_extra_is_named_at_submit(data, monkeypatch):
-    monkeypatch.setattr(importlib.util, "find_spec", lambda name: name != "xarray")
-    with pytest.raises(ValidationError, match=r"needs xarray.*\.\[planets\]"):
-        ForecastParams(data=data)
 
 
 def test_parameters_are_checked_without_heavy_imports(data):
