@@ -74,6 +74,7 @@ def submit(
     from campaign.manifest import earlier
     from campaign.manifest.request import Prepared
     from campaign.scheduling import decisions, ordering, planning
+    from campaign.scheduling.rescoring import rescore
     from campaign.slurm.script import check_folder
     from campaign.state import versions
 
@@ -95,11 +96,11 @@ def submit(
     selected: set[str] = set()
 
     def propose(store: Reader, view: View) -> planning.Proposal:
-        campaign = store.campaign
+        campaign, rescored = store.campaign, rescore(store, plan)
         for run in plan.runs if only else []:
             run.state = campaign.runs.get(run.id, run).state
         selected.clear()
-        selected.update(run.id for run in selection.select(plan.runs, only))
+        selected.update(planning.with_needs(plan, selection.select(plan.runs, only)))
 
         def outdated(runs: list[RunRecord]) -> versions.Outdated:
             return versions.outdated(
@@ -109,11 +110,14 @@ def submit(
         wish = planning.Wish(plan, selected, prepared.recipe, outdated, keep, redo, replace)
         proposal = planning.submit(campaign, wish, decisions.served(campaign, view))
         facts = {"note": prepared.manifest.note, "request": request, "workers": workers}
-        prepared.complete(proposal.order, campaign).facts |= facts | {"aliases": plan.aliases}
+        prepared.complete(proposal.order, campaign).facts |= facts | {
+            "aliases": plan.aliases,
+            "notify": prepared.manifest.notify or [],
+        }
         selected.update(proposal.order.redo)
         if (proposal.order.recipes or proposal.order.keep) and not dry_run:
             prepared.save_code()
-        proposal.notes += prepared.notes
+        proposal.notes += [*rescored, *prepared.notes]
         return proposal
 
     if dry_run:
@@ -160,6 +164,8 @@ def restart(
         campaign, again = store.campaign, Restart(store, sets, site, local)
         view = ordering.steady_view(store, assume_gone)
         chosen = selection.select(campaign.current(), only)
+        ids = campaign.with_users(run.id for run in chosen)
+        chosen = [run for run in campaign.current() if run.id in ids]
 
         def targets(view: View) -> list[RunRecord]:
             served = decisions.served(campaign, view)

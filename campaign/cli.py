@@ -17,19 +17,9 @@ if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
 BUILT_IN = (
-    "init",
-    "doctor",
-    "submit",
-    "status",
-    "logs",
-    "collect",
-    "retry",
-    "redo",
-    "cancel",
-    "rerun",
-    "diff",
-    "list",
-)
+    "init", "doctor", "submit", "status", "top", "logs", "collect", "retry", "redo", "cancel", "rerun",
+    "diff", "clean", "list",
+)  # fmt: skip
 
 
 def _registered() -> dict[str, EntryPoint]:

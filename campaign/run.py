@@ -45,22 +45,34 @@ def append(path: Path, record: Mapping[str, object], sync: bool = False, patient
             time.sleep(1)
 
 
-def numbers(values: object, prefix: str = "") -> dict[str, float]:
-    """The numbers in a result. Nested names are joined by dots; text and lists are left out."""
+def flat(values: object, prefix: str = "") -> dict[str, Any]:
+    """A result with its nested names joined by dots."""
     if not isinstance(values, Mapping):
         raise TypeError(f"a result is a dict of numbers, not {values!r:.60}")
     found = {}
     for name, value in values.items():
-        if isinstance(value, Mapping):
-            found.update(numbers(value, f"{prefix}{name}."))
-        elif value is None:
-            found[f"{prefix}{name}"] = float("nan")
-        else:
-            try:
-                found[f"{prefix}{name}"] = float(value)
-            except (TypeError, ValueError, RuntimeError, OverflowError):
-                continue
+        found.update(
+            flat(value, f"{prefix}{name}.") if isinstance(value, Mapping) else {f"{prefix}{name}": value}
+        )
     return found
+
+
+def numbers(values: object) -> dict[str, float]:
+    """The numbers in a result. Text and lists are left out."""
+    found = {}
+    for name, value in flat(values).items():
+        try:
+            found[name] = float("nan" if value is None else value)
+        except (TypeError, ValueError, RuntimeError, OverflowError):
+            continue
+    return found
+
+
+def texts(values: object) -> dict[str, str]:
+    """The words and paths in a result, each cut to 1,000 characters."""
+    known = numbers(values)
+    words = {name: value for name, value in flat(values).items() if isinstance(value, (str, os.PathLike))}
+    return {name: str(value)[:1000] for name, value in words.items() if name not in known}
 
 
 class Run:
@@ -77,6 +89,7 @@ class Run:
         should_stop: Callable[[], bool] = lambda: False,
         gpus: int = 0,
         way: Mapping[str, Any] | None = None,
+        needs: Mapping[str, Any] | None = None,
     ) -> None:
         self.params = dict(params)
         self.seed = seed
@@ -84,6 +97,8 @@ class Run:
         self.cache = Path(cache) if cache else self.dir / ".cache"  # shared by all runs and campaigns
         self.gpus = gpus  # the cards that were asked for and given
         self.way = way  # what the task's trial returned on this card
+        # By group, the folder of the run that this one needs; a list if it needs several.
+        self.needs = dict(needs or {})
         self.flags: dict[str, str] = {}
         self.stopped = False  # whether the task has seen `stopping`
         self._record = record

@@ -64,3 +64,12 @@ def cell_name(point: Mapping[str, object], separator: str = " / ") -> str:
 def some(names: Sequence[str], most: int = 5) -> str:
     """The first few names, and how many more there are."""
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
+
+
+def size(amount: float) -> str:
+    """A rough number of bytes."""
+    for unit in ("B", "kB", "MB", "GB"):
+        if amount < 1000:
+            return f"{amount:.{int(amount < 10 and unit != 'B')}f} {unit}"
+        amount /= 1000
+    return f"{amount:.1f} TB"

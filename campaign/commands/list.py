@@ -6,7 +6,7 @@ import click
 
 from campaign.api import observe
 from campaign.state.folder import campaigns, home
-from campaign.terminal import screen
+from campaign.state.selection import counts
 
 
 @click.command("list")
@@ -25,4 +25,4 @@ def command() -> None:
     width = max((len(folder.name) for _, folder in found), default=0)
     for changed, folder in found:
         day = time.strftime("%Y-%m-%d %H:%M", time.localtime(changed))
-        click.echo(f"{folder.name:{width}}  {day}  {screen.counts(observe(folder)[0].campaign.current())}")
+        click.echo(f"{folder.name:{width}}  {day}  {counts(observe(folder)[0].campaign.current())}")

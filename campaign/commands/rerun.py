@@ -68,11 +68,16 @@ def command(run: tuple[str, ...], name: str | None, local: bool) -> None:
     original, record = find_run(name, run)
     if record.state not in (State.SUCCEEDED, State.FAILED):
         raise InputError(f"Run {record.id} is {record.state}, so there is no result to compare with.")
+    if record.pruned:
+        raise InputError(f"Run {record.id} was pruned, so there is no result to compare with.")
     first = record.attempts[-1]
     recipe = original.campaign.recipes[first.recipe]
     pool = original.campaign.pools[recipe.pool]
     move = Move.of(original.folder, recipe.cwd, recipe.home)
     recipe = dataclasses.replace(recipe, cwd=move.apply(recipe.cwd), root=move.apply(recipe.root))
+    recipe.needs = {
+        name: [str(original.folder.run_dir(id)) for id in ids] for name, ids in record.needs.items()
+    }
     moved = {key: move.apply(record.params[key]) for key in recipe.inputs if key in record.params}
     record = dataclasses.replace(record, params=record.params | moved)
     python = pool.python if os.path.exists(pool.python) else sys.executable

@@ -52,11 +52,25 @@ def check_group(document: Document, manifest: Manifest, name: str) -> None:
         ("groups", name, "params"): spec.params,
         ("groups", name, "grid"): spec.grid,
     }
+    varying = {
+        "cases": {key: None for case in spec.cases for key in case},
+        "search": spec.search.space if spec.search else {},
+    }
+    sections |= {("groups", name, key): values for key, values in varying.items()}
+    axes = spec.axes
+    for number, excluded in enumerate(spec.exclude):
+        for axis, wanted in excluded.items():
+            require(("exclude", number, axis), axis, axes, "an axis of this group")
+            for value in listed(wanted, axes[axis]):
+                require(("exclude", number, axis), value, axes[axis], f"a value of {axis}")
+    for axis in spec.average_over:
+        require(("average_over",), axis, axes, "an axis of this group")
+    _check_stage(document, manifest, name)
     for number, override in enumerate(spec.overrides):
         sections["groups", name, "overrides", number, "set"] = override.set
         for axis, wanted in override.when.items():
             key = ("overrides", number, "when", axis)
-            choices = {each: [value] for each, value in (manifest.params | spec.params).items()} | spec.grid
+            choices = {each: [value] for each, value in (manifest.params | spec.params).items()} | axes
             require(key, axis, choices, "a grid axis or parameter of this group")
             for value in listed(wanted, choices[axis]):
                 require(key, value, choices[axis], f"a value of {axis}")
@@ -75,7 +89,7 @@ def check_group(document: Document, manifest: Manifest, name: str) -> None:
             ("groups", name, "was"), f"{spec.was} is still a group, and keeps its own results."
         )
     if spec.compare:
-        require(("compare",), spec.compare, spec.grid, "a grid axis")
+        require(("compare",), spec.compare, axes, "a grid axis")
     if spec.factorial:
         _check_factorial(document, name, spec)
     if spec.command and any(
@@ -84,12 +98,41 @@ def check_group(document: Document, manifest: Manifest, name: str) -> None:
         raise document.error(("groups", name, "resources"), "commands cannot share a process; use per_gpu.")
 
 
+def _check_stage(document: Document, manifest: Manifest, name: str) -> None:
+    spec, group = manifest.groups[name], ("groups", name)
+    if spec.metrics and not spec.command:
+        raise document.error((*group, "metrics"), "this is for commands. A function returns its numbers.")
+    if spec.search:
+        if spec.best_of or spec.sample:
+            raise document.error(
+                (*group, "search"), "a search draws its own cells, without `best_of` or `sample`."
+            )
+        fixed = [*spec.params, *spec.axes, *(key for override in spec.overrides for key in override.set)]
+        if both := [key for key in spec.search.space if key in fixed]:
+            raise document.error(
+                (*group, "search", "space", both[0]), "the group also sets this; keep one of the two."
+            )
+
+
+def is_excluded(spec: GroupSpec, point: dict[str, Any]) -> bool:
+    return any(
+        all(
+            accepts(want, point.get(key), spec.grid.get(key, [point.get(key)]))
+            for key, want in excluded.items()
+        )
+        for excluded in spec.exclude
+    )
+
+
 def matching(spec: GroupSpec, params: dict[str, Any]) -> list[Override]:
     """The overrides that apply to a cell."""
     return [
         override
         for override in spec.overrides
-        if all(accepts(want, params.get(key), spec.grid.get(key, [])) for key, want in override.when.items())
+        if all(
+            accepts(want, params.get(key), spec.grid.get(key, [params.get(key)]))
+            for key, want in override.when.items()
+        )
     ]
 
 
@@ -103,7 +146,7 @@ def require_goal(document: Document, name: str, key: str, metric: str | None) ->
 
 
 def _check_factorial(document: Document, name: str, spec: GroupSpec) -> None:
-    levels = spec.grid.get(spec.compare or "", [])
+    levels = spec.axes.get(spec.compare or "", [])
     sides = list(spec.factorial.values())
     # A narrowed grid may lack some corners; the report then says that it cannot tell.
     shaped = len(sides) == 2 and all(len(side) == 2 for side in sides)
@@ -155,18 +198,25 @@ def _is_source(command: list[str], number: int) -> bool:
     return False
 
 
-def check_marks(document: Document, name: str, command: list[str], values: dict[str, Any]) -> None:
+def check_marks(document: Document, name: str, spec: GroupSpec, values: dict[str, Any]) -> None:
     """Every `{mark}` must have a value, and no value may be read as code."""
-    for number, word in enumerate(command):
-        key = ("groups", name, "command", number)
+    command = spec.command or []
+    for number, word in enumerate(spec.words):
+        in_command = number < len(command)
+        key = ("groups", name, "command", number) if in_command else ("groups", name, "env")
         for mark in marks.names(word) if "{" in word else []:
             if mark not in values:
                 hint = suggest(mark, values)
                 raise document.error(
                     key, f"{{{mark}}} is not a parameter. {hint} For braces, write {{{{ }}}}."
                 )
+            several = isinstance(values[mark], marks.Words)
+            if several and not (in_command and word == f"{{{mark}}}"):
+                raise document.error(
+                    key, f'{{{mark}}} becomes several words, so it must stand alone: "{{{mark}}}"'
+                )
             value = marks.text(values[mark])
-            if shlex.quote(value) != value and _is_source(command, number):
+            if in_command and shlex.quote(value) != value and _is_source(command, number):
                 raise document.error(
                     key,
                     f"{value!r} would be read as code. Pass it as an argument: "

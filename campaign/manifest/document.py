@@ -27,21 +27,12 @@ WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 INTEGER = re.compile(r"[-+]?([0-9]{1,30}|[1-9][0-9]{0,2}(_[0-9]{3}){1,9})")
 FLOAT = re.compile(r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))([eE][-+]?[0-9]+)?")
 AMBIGUOUS = re.compile(r"0[0-9]{1,29}|[1-9][0-9]?\.[1-9]0")  # a code such as 010, a version such as 3.10
+RANGE = re.compile(r"(-?[0-9]{1,9}) ?\.\. ?(-?[0-9]{1,9})")
 TEXT_KEYS = {
-    "name",
-    "note",
-    "site",
-    "command",
-    "time",
-    "timeout",
-    "memory",
-    "metric",
-    "compare",
-    "select",
-    "was",
-    "project",
-}
-VALUE_KEYS = {"params", "grid", "overrides", "factorial", "defaults"}
+    "average_over", "best_of", "command", "compare", "env", "memory", "metric", "metrics", "name", "needs",
+    "note", "notify", "project", "select", "site", "time", "timeout", "was",
+}  # fmt: skip
+VALUE_KEYS = {"params", "grid", "overrides", "factorial", "defaults", "cases", "exclude", "space"}
 
 
 def dotted(key: Key) -> str:
@@ -186,10 +177,14 @@ class Document:
         if "\0" in text:
             raise self.error(key, "text cannot hold a NUL character.")
         field = key[2:] if key[0] == "groups" else key
+        if not field:
+            return scalar(text)
         is_value = not VALUE_KEYS.isdisjoint(field) and not (field[0] == "overrides" and "resources" in field)
         absent = text in ("", "null", "~") and isinstance(key[-1], str)
         if node.style or (not absent and not is_value and not TEXT_KEYS.isdisjoint(field)):
             return text
+        if field[0] == "grid" and len(field) <= 3 and (span := RANGE.fullmatch(text)):
+            return range(int(span[1]), int(span[2]) + 1)
         if NO_BREAK in text:
             raise self.error(key, f"{text!r} holds a no-break space. Retype it, or quote the text.")
         if is_value and re.fullmatch(r"-?[0-9]+,[0-9]+", text):

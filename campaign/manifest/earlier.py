@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from campaign.errors import InputError
-from campaign.manifest.expand import Cell, Cells, Expansion, run_id
+from campaign.manifest.expand import Cell, Cells, Expansion, program
 from campaign.state.campaign import Campaign
 from campaign.state.records import RunRecord, State
 
@@ -58,8 +58,11 @@ def _candidates(campaign: Campaign, cells: Cells) -> Iterator[tuple[RunRecord, l
     stored = [run for run in campaign.runs.values() if run.group in (name, spec.was)]
     shapes = {_shape(params) for run in stored for params in (run.params, run.known_params)}
     programs = {(run.group, run.recipe) for run in stored}
-    earlier: list[tuple[str, Any]] = [(group, campaign.recipes[key].command) for group, key in programs]
-    earlier += [(each.name, each.task or each.command) for each in campaign.groups.values()]
+    recipes = [(group, campaign.recipes[key]) for group, key in programs]
+    earlier = [(group, program(each.command or spec.task, each.env)) for group, each in recipes]
+    earlier += [
+        (each.name, program(each.task or each.command, each.env)) for each in campaign.groups.values()
+    ]
     earlier += [(spec.was or name, cells.program)]
     earlier = [each for each in earlier if each[0] in (name, spec.was) and each[1]]
     for cell in cells.cells:
@@ -68,35 +71,42 @@ def _candidates(campaign: Campaign, cells: Cells) -> Iterator[tuple[RunRecord, l
             if text := _identity_then(cells, cell, shape):
                 # A new parameter comes with a new word in the command.
                 gained = not spec.defaults.keys() <= dict(shape).keys()
-                for group, program in [(name, cells.program), *earlier]:
-                    if group == spec.was or (group == name and (gained or program == cells.program)):
-                        forms[cells.prefix(group, program), text] = None
+                for group, what in [(name, cells.program), *earlier]:
+                    if group == spec.was or (group == name and (gained or what == cells.program)):
+                        forms[cells.prefix(group, what), text] = None
         forms.pop((cells.prefix(name, cells.program), cell.text), None)
         for run in cell.runs:
-            yield run, [run_id(prefix, run.seed, text) for prefix, text in sorted(forms)]
+            yield run, [cells.run_id(prefix, run, text) for prefix, text in sorted(forms)]
 
 
 def adopt(campaign: Campaign, plan: Expansion) -> None:
     """Give planned runs the ids of the stored runs that they stand for, and note that in the plan."""
     if not campaign.runs:
         return
-    aliases = campaign.facts.aliases
-    claims = []
-    for cells in plan.cells.values():
-        for run, ids in _candidates(campaign, cells):
-            # What the manifest says today comes before what an earlier one said.
-            found = [(1, id) for each in ids for id in (each, aliases.get(each, ""))]
-            for rank, id in [(0, run.id), *found, (2, aliases.get(run.id, ""))]:
-                if stored := campaign.runs.get(id):
-                    claims.append(((stored.state is not State.SUCCEEDED, rank, not stored.attempts), run, id))
-    own = {run.id for run in plan.runs}
-    taken: dict[str, str] = {}  # stored ids, by planned
+    plan.aliases = dict(campaign.facts.aliases)
     used: set[str] = set()
-    for _, run, id in sorted(claims, key=lambda claim: claim[0]):
-        if run.id not in taken and id not in used and (id == run.id or id not in own):
-            taken[run.id] = id
+    for cells in plan.cells.values():  # those that others need come first
+        if cells.needs:
+            cells.name_runs()
+        _adopt_group(campaign, cells, plan.aliases, used)
+
+
+def _adopt_group(campaign: Campaign, cells: Cells, aliases: dict[str, str], used: set[str]) -> None:
+    claims = []
+    for run, ids in _candidates(campaign, cells):
+        # What the manifest says today comes before what an earlier one said.
+        found = [(1, id) for each in ids for id in (each, aliases.get(each, ""))]
+        for rank, id in [(0, run.id), *found, (2, aliases.get(run.id, ""))]:
+            if stored := campaign.runs.get(id):
+                claims.append(((stored.state is not State.SUCCEEDED, rank, not stored.attempts), run.id, id))
+    own = {run.id for run in cells.runs}
+    taken: dict[str, str] = {}  # stored ids, by planned
+    for _, planned, id in sorted(claims, key=lambda claim: claim[0]):
+        if planned not in taken and id not in used and (id == planned or id not in own):
+            taken[planned] = id
             used.add(id)
-    plan.aliases = {key: id for key, id in aliases.items() if key not in own}
-    plan.aliases |= {key: id for key, id in taken.items() if key != id}
-    for run in plan.runs:
-        run.id = taken.get(run.id, run.id)
+    for run in cells.runs:
+        aliases.pop(run.id, None)
+        if taken.get(run.id, run.id) != run.id:
+            aliases[run.id] = taken[run.id]
+            run.id = taken[run.id]

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from campaign import files, units
 from campaign.errors import InputError, suggest
-from campaign.manifest import checks, expand, schema, tasks
+from campaign.manifest import cases, checks, expand, schema, tasks
 from campaign.manifest.document import MOST_BYTES, Document, Key, dotted
 from campaign.manifest.project import Project
 from campaign.manifest.snapshot import Snapshot
@@ -51,8 +51,9 @@ class Prepared:
         self.notes: list[str] = []
         self.document = _read(request)
         assigned = [self.document.set(assignment) for assignment in request.sets]
+        self._read_cases()
         self.manifest = schema.validate(self.document)
-        self.site = None if request.local else self._site()
+        self.sites = {} if request.local else {name: self._site(name) for name in self.manifest.groups}
         for name in self.manifest.groups:
             checks.check_group(self.document, self.manifest, name)
         for key in assigned:
@@ -65,13 +66,27 @@ class Prepared:
         self._code: dict[str, Snapshot] = {}  # by group
         self._groups: dict[str, tuple[expand.Cells, str | None]] = {}
 
-    def _site(self) -> site.Site:
-        if self.request.site:
+    def _read_cases(self) -> None:
+        """Put the rows of a CSV file in the place of its name."""
+        self._cases = []
+        groups = self.document.data.get("groups")
+        for name, group in groups.items() if isinstance(groups, dict) else []:
+            if isinstance(group, dict) and isinstance(group.get("cases"), str):
+                self._cases.append(self.cwd / os.path.expanduser(group["cases"]))
+                try:
+                    group["cases"] = cases.read(self._cases[-1])
+                except InputError as error:
+                    raise self.document.error(("groups", name, "cases"), str(error)) from None
+
+    def _site(self, group: str) -> site.Site:
+        """A group's own site comes before --site, and that before the manifest's."""
+        own = self.manifest.groups[group].site
+        if self.request.site and not own:
             return site.load(self.request.site, self.cwd)
         try:
-            return site.load(self.manifest.site or "slurm", self.cwd, path_of(self.request).parent)
+            return site.load(own or self.manifest.site or "slurm", self.cwd, path_of(self.request).parent)
         except InputError as error:
-            raise self.document.error(("site",), str(error)) from None
+            raise self.document.error(("groups", group, "site") if own else ("site",), str(error)) from None
 
     def _check_effect(self, key: Key) -> None:
         """A top-level `--set` that groups override would otherwise do nothing, in silence."""
@@ -101,7 +116,7 @@ class Prepared:
         return self._find(name, spec.task or "")
 
     def _find(self, group: str, name: str) -> tasks.Found:
-        elsewhere = bool(self.site and self.site.settings.keys() & {"launcher", "python"})
+        elsewhere = group in self.sites and bool(self.sites[group].settings.keys() & {"launcher", "python"})
         try:
             return tasks.find(name, self.cwd, elsewhere)
         except InputError as error:
@@ -154,7 +169,11 @@ class Prepared:
         inert = []
         if self.uses_project:
             project = self.project
-            own = [path_of(self.request), self.cwd / (self.request.site or self.manifest.site or "")]
+            own = [
+                path_of(self.request),
+                *self._cases,
+                *(self.cwd / each.name for each in self.sites.values()),
+            ]
             inert = [os.path.relpath(path.resolve(), project.root) for path in own]
             inert += filter(DOCUMENT.search, project.layout.code)
         snapshots = {each.version: each for each in self._code.values() if each.version in new}
@@ -165,17 +184,17 @@ class Prepared:
         """Where the files that an earlier recipe of a group froze are now."""
         return Location(self.cwd / os.path.relpath(old.root or old.cwd, old.cwd), self._code[group].packages)
 
-    def pool(self, want: schema.Resources) -> Pool:
+    def pool(self, group: str, want: schema.Resources) -> Pool:
         forced = not want.model_fields_set.isdisjoint({"per_gpu", "per_process"})
         pool = Pool(
             "", None, {}, [], {}, want.per_gpu, want.per_process, sys.executable, self.runtime.version
         )
         pool.gpus, pool.forced = want.gpus, forced
-        if self.site:
-            pool.site, pool.settings = self.site.name, self.site.settings
+        if chosen := self.sites.get(group):
+            pool.site, pool.settings = chosen.name, chosen.settings
             # Set-up lines may name files by relative paths, and jobs are sent from many places.
-            pool.setup = self.site.setup and [f"cd {shlex.quote(str(self.cwd))}", *self.site.setup]
-            pool.options = site.request(self.site.options, want.gpus, want.cpus, want.memory, want.time)
+            pool.setup = chosen.setup and [f"cd {shlex.quote(str(self.cwd))}", *chosen.setup]
+            pool.options = site.request(chosen.options, want.gpus, want.cpus, want.memory, want.time)
             if self.tables:
                 pool.options, note = limits.fit_time(pool.options, limits.of(pool, self.tables))
                 self.notes += [note] if note and note not in self.notes else []
@@ -190,7 +209,9 @@ class Prepared:
         ]
         key = run.group, repr(special)
         if key not in self._recipes:
-            self._recipes[key] = self._recipe(run.group, self.pool(schema.layered(spec.resources, *special)))
+            self._recipes[key] = self._recipe(
+                run.group, self.pool(run.group, schema.layered(spec.resources, *special))
+            )
         return self._recipes[key]
 
     def _recipe(self, group: str, pool: Pool) -> Recipe:
@@ -212,6 +233,10 @@ class Prepared:
             home=str(self.folder.path.resolve()),
             trial=task.declared.trial if task.declared else None,
             resumes=spec.resumes,
+            env=spec.env,
+            declared=task.declaration if spec.search or spec.best_of else None,
+            metrics=spec.metrics,
+            pruned_by=(spec.select or spec.metric) if spec.search and spec.search.prune else None,
         )
         if snapshot.of_project:
             project = self.project

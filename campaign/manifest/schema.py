@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import typing
 from collections.abc import Callable
@@ -21,7 +22,7 @@ from pydantic import (
 
 from campaign import units
 from campaign.errors import InputError, suggest
-from campaign.manifest.document import Document, Key
+from campaign.manifest.document import RANGE, Document, Key
 
 MOST_RUNS = 200_000
 
@@ -71,11 +72,72 @@ def _command(value: object) -> object:
     return value
 
 
+def _axis(value: object) -> object:
+    """A list of values, in which a range stands for its numbers; or one range."""
+    if isinstance(value, str) and (span := RANGE.fullmatch(value)):
+        value = range(int(span[1]), int(span[2]) + 1)
+    if not isinstance(value, list | range):
+        return value
+    values: list[object] = []
+    for item in [value] if isinstance(value, range) else value:
+        if isinstance(item, range) and not 0 < len(item) <= MOST_RUNS - len(values):
+            raise ValueError(f"a range must rise, and stay within the limit of {MOST_RUNS:,} runs.")
+        values += item if isinstance(item, range) else [item]
+    return values
+
+
+def _distribution(value: object) -> object:
+    if isinstance(value, list) and value:
+        return value
+    kind, bounds = next(iter(value.items())) if isinstance(value, dict) and len(value) == 1 else ("", None)
+    if kind not in ("log", "uniform", "integer"):
+        raise ValueError(
+            "write a list of choices, {log: [1e-4, 0.1]}, {uniform: [0, 0.5]} or {integer: [1, 4]}."
+        )
+    numeric = (
+        isinstance(bounds, list) and len(bounds) == 2 and all(type(each) in (int, float) for each in bounds)
+    )
+    if not numeric or not isinstance(bounds, list) or bounds[0] >= bounds[1]:
+        raise ValueError(f"{kind} takes two numbers, the lower first.")
+    if kind == "log" and bounds[0] <= 0:
+        raise ValueError("a log range must lie above 0.")
+    if kind == "integer" and any(each != int(each) for each in bounds):
+        raise ValueError("integer takes whole numbers.")
+    return {kind: [int(each) if kind == "integer" else float(each) for each in bounds]}
+
+
+def _metrics(value: object) -> object:
+    if isinstance(value, str) and value:
+        if os.path.isabs(value) or ".." in value.split("/"):
+            raise ValueError("name a file in the run's own folders. Runs would share any other.")
+        return value
+    if not isinstance(value, dict) or value.keys() != {"pattern"} or not isinstance(value["pattern"], str):
+        raise ValueError("write a file's name, tensorboard, or {pattern: 'loss=(?P<loss>\\S+)'}.")
+    try:
+        if not re.compile(value["pattern"]).groupindex:
+            raise ValueError("the pattern must name what it finds, as in (?P<loss>\\S+).")
+    except re.error as error:
+        raise ValueError(f"the pattern cannot be read: {error}.") from None
+    return value
+
+
+def _variable(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", text) or text.startswith("CAMPAIGN_"):
+        raise ValueError(f"{text!r} cannot be the name of one of your variables.")
+    return text
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
 Name = Annotated[str, AfterValidator(_name)]
 Seeds = Annotated[list[int], BeforeValidator(_seeds)]
 Time = Annotated[str, AfterValidator(_time)]
 Count = Annotated[StrictInt, Field(ge=0, le=10_000)]
 Positive = Annotated[StrictInt, Field(ge=1, le=MOST_RUNS)]
+Names = Annotated[list[str], BeforeValidator(_listed)]
+Command = Annotated[list[str], BeforeValidator(_command), Field(min_length=1)]
 Goal = Literal["min", "max"]
 
 
@@ -128,6 +190,15 @@ class ProjectSpec(Section):
     outputs: list[str] = []
 
 
+class SearchSpec(Section):
+    """An adaptive search, at each point of a group's grid."""
+
+    trials: Annotated[StrictInt, Field(ge=1, le=10_000)]
+    sampler: Literal["tpe", "random"] = "tpe"
+    prune: StrictBool = False
+    space: Annotated[dict[str, Annotated[Any, AfterValidator(_distribution)]], Field(min_length=1)]
+
+
 def layered(base: Resources, *over: Resources) -> Resources:
     for each in over:
         base = base.model_copy(update=each.model_dump(exclude_unset=True))
@@ -144,14 +215,16 @@ class Common(Section):
     resources: Resources = Field(default_factory=Resources)
     params: dict[str, Any] = {}
     note: str = ""
+    site: str | None = None
+    env: dict[Annotated[str, AfterValidator(_variable)], str] = {}
 
 
 class GroupSpec(Common):
     """A group as the manifest gives it."""
 
     task: str | None = None
-    command: Annotated[list[str], BeforeValidator(_command), Field(min_length=1)] | None = None
-    grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
+    command: Command | None = None
+    grid: dict[str, Annotated[list[Any], BeforeValidator(_axis), Field(min_length=1)]] = {}
     overrides: list[Override] = []
     inputs: list[str] = []
     stop_signal: Literal["TERM", "INT", "USR1", "USR2", "none"] = "TERM"
@@ -166,13 +239,34 @@ class GroupSpec(Common):
     defaults: dict[str, Any] = {}
     was: Name | None = None
     resumes: StrictBool = False
+    cases: Annotated[list[dict[str, Any]], Field(min_length=1)] = [{}]
+    exclude: list[dict[str, Any]] = []
+    average_over: Names = []
+    search: SearchSpec | None = None
+    metrics: Annotated[Any, AfterValidator(_metrics)] = None
+    needs: Names = []
+    best_of: str | None = None
+
+    @property
+    def axes(self) -> dict[str, list[Any]]:
+        """The values of each parameter that varies: those of the cases, and then the grid's."""
+        found: dict[str, dict[str, Any]] = {}
+        for case in self.cases:
+            for name, value in case.items():
+                found.setdefault(name, {})[repr(value)] = value
+        return {name: list(values.values()) for name, values in found.items()} | self.grid
+
+    @property
+    def words(self) -> list[str]:
+        """The texts that may hold marks."""
+        return [*(self.command or []), *self.env.values()]
 
 
 class Manifest(Common):
     """The whole file."""
 
     name: Name
-    site: str | None = None
+    notify: Command | None = None
     project: ProjectSpec = Field(default_factory=ProjectSpec)
     groups: Annotated[dict[Name, GroupSpec], Field(min_length=1)]
 
@@ -234,5 +328,6 @@ def validate(document: Document) -> Manifest:
     for group in manifest.groups.values():
         for key in {"seeds", "retries", "interruptions", "timeout"} - group.model_fields_set:
             setattr(group, key, getattr(manifest, key))
+        group.env = manifest.env | group.env
         group.resources = layered(manifest.resources, group.resources)
     return manifest

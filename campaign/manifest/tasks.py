@@ -29,6 +29,7 @@ class Found:
     function: str | None = None  # None for a command
     declared: Task | None = None
     packages: list[str] = field(default_factory=list)  # the installed ones that hold its code
+    declaration: str | None = None  # where the Task is, as "module:name"
     registered: bool = False  # then it needs nothing of the user's project
 
 
@@ -58,7 +59,7 @@ def find(name: str, cwd: Path, elsewhere: bool) -> Found:
         with _light_imports(name, cwd):
             found.declared = getattr(importlib.import_module(module), attribute)
         assert found.declared
-        found.function = found.declared.function
+        found.function, found.declaration = found.declared.function, name
     return found
 
 
@@ -95,7 +96,7 @@ def _registered(name: str, elsewhere: bool) -> Found:
     with _light_imports(name, None):
         task = entry.load()
     if isinstance(task, Task):
-        return Found(task.function, task, packages, registered=True)
+        return Found(task.function, task, packages, f"{entry.module}:{entry.attr}", registered=True)
     return Found(f"{entry.module}:{entry.attr}", None, packages, registered=True)
 
 

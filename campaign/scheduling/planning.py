@@ -17,7 +17,7 @@ from campaign.units import count, some
 
 RecipeOf = Callable[[RunRecord], Recipe]
 # The parts of a recipe that are its code, as against its resources and limits.
-CODE = ("function", "command", "code", "layout", "place", "commit", "trial")
+CODE = ("function", "command", "code", "layout", "place", "commit", "trial", "declared")
 ALREADY = {
     State.PENDING: "queued",
     State.RUNNING: "running",
@@ -80,7 +80,7 @@ def submit(campaign: Campaign, wish: Wish, served: set[str]) -> Proposal:
     if starting - resuming or wish.keep or wish.redo:
         stored = [dataclasses.replace(known[id], group=run.group) for id, run in named.items() if id in known]
         outdated = wish.outdated([run for run in stored if _is_bound_to_its_code(run, run.id in starting)])
-    again = {run.id for run in outdated.runs} if wish.redo else set()
+    again = campaign.with_users(run.id for run in outdated.runs) & named.keys() if wish.redo else set()
     if outdated.runs and not (wish.keep or wish.redo):
         raise _would_mix(campaign, outdated, len(starting - resuming))
     starting, resuming = starting | again, resuming - again
@@ -104,8 +104,18 @@ def submit(campaign: Campaign, wish: Wish, served: set[str]) -> Proposal:
     return Proposal(order, [*_summary(campaign, wish, named, starting), *_dropped_note(dropped)])
 
 
+def with_needs(plan: Plan, chosen: list[RunRecord]) -> set[str]:
+    """Some runs of a plan, and those that they cannot do without."""
+    ids, searches = {run.id for run in chosen}, set()
+    for run in reversed(plan.runs):  # a run comes after those that it waits for
+        if run.id in ids or run.group in searches:
+            ids.update([run.id], *run.needs.values())
+            searches.add(plan.groups[run.group].best_of)
+    return ids
+
+
 def _listing(runs: list[RunRecord]) -> list[object]:
-    return [(run.id, run.group, run.params, run.assumed) for run in runs]
+    return [(run.id, run.group, run.params, run.assumed, run.needs) for run in runs]
 
 
 def _as_stored(stored: RunRecord, planned: RunRecord, wish: Wish) -> RunRecord:
@@ -212,7 +222,8 @@ def deserves_retry(campaign: Campaign, run: RunRecord, served: Collection[str], 
 def is_idle(campaign: Campaign, run: RunRecord, served: Collection[str]) -> bool:
     """Whether a run is unfinished with nobody about to execute it."""
     if run.state is State.PENDING:
-        return run.position is None or campaign.pool_of(run).key not in served
+        # One that waits for others gets its workers from theirs.
+        return run.position is None or not (served if run.held else campaign.pool_of(run).key in served)
     return run.state is State.CANCELLED
 
 
@@ -220,5 +231,6 @@ def alone(campaign: Campaign, run: RunRecord, group: Group, recipe: Recipe, pool
     """The order for a campaign of one run."""
     fresh = RunRecord(run.id, run.group, run.seed, run.params, assumed=run.assumed)
     order = start(campaign, [campaign.runs.get(run.id, fresh)], lambda _: recipe)
+    group = dataclasses.replace(group, search=None, best_of=None)
     order.plan, order.pools = Plan({group.name: group}, [fresh]), [pool]
     return order

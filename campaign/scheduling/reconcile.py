@@ -13,6 +13,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from campaign import files
+from campaign.scheduling import winners
 from campaign.scheduling.machine import is_alive
 from campaign.slurm import client
 from campaign.slurm.client import Row, SlurmError
@@ -123,6 +124,8 @@ def reconcile(store: Reader, assume_gone: bool = False) -> View:
     _close_attempts(store)
     if view.rows is not None and (runs := left_by_scancel(campaign)):
         store.order(Order(cancel=runs, reason="cancelled with scancel"))
+    while order := winners.due(campaign):
+        store.order(order)
     return view
 
 

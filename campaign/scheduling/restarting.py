@@ -61,8 +61,10 @@ class Restart:
                 run, params=cells.defaults | run.params | moved, assumed=[]
             )
         for run in {repr((run.group, run.params)): run for run in self._params.values()}.values():
-            if groups[run.group].task.declared or groups[run.group].spec.inputs:
-                groups[run.group].resolve(run.params)
+            cells = groups[run.group]
+            undecided = (cells.spec.search or cells.spec.best_of) and run.chosen is None
+            if (cells.task.declared or cells.spec.inputs) and not undecided:
+                cells.resolve(run.params)
         prepared.freeze((cells, self.campaign.groups[name].metric) for name, cells in groups.items())
         return prepared
 

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import bisect
+import itertools
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 from campaign.state import rules
 from campaign.state.orders import Order, Plan
@@ -38,6 +41,7 @@ class Campaign:
     runs: dict[str, RunRecord] = field(default_factory=dict)  # also those that the manifest no longer names
     workers: dict[str, Worker] = field(default_factory=dict)
     jobs: dict[str, Job] = field(default_factory=dict)
+    _users: dict[str, list[str]] | None = field(default=None, compare=False)
     _subscribers: list[set[str]] = field(default_factory=list, compare=False)
 
     def subscribe(self) -> set[str]:
@@ -59,9 +63,27 @@ class Campaign:
         return self.pools[self.recipes[run.recipe].pool]
 
     def tally(self, state: State) -> Counter[str]:
-        """How many of the current runs are in a state, by pool."""
+        """How many of the current runs are in a state, by pool. Those that wait for others need no worker."""
         runs = (run for run in self.runs.values() if run.state is state and run.position is not None)
-        return Counter(self.recipes[run.recipe].pool for run in runs)
+        return Counter(self.recipes[run.recipe].pool for run in runs if not run.held)
+
+    def users_of(self, id: str) -> list[str]:
+        """The runs that need a run."""
+        if self._users is None:
+            self._users = {}
+            for run in self.runs.values():
+                for needed in itertools.chain.from_iterable(run.needs.values()):
+                    self._users.setdefault(needed, []).append(run.id)
+        return self._users.get(id, [])
+
+    def with_users(self, ids: Iterable[str]) -> set[str]:
+        """Some runs, and all that need them, however indirectly."""
+        found, waiting = set(), list(ids)
+        while waiting:
+            if (id := waiting.pop()) not in found:
+                found.add(id)
+                waiting += self.users_of(id)
+        return found
 
     def has_work(self) -> bool:
         """Whether any of the current runs is unfinished."""
@@ -80,37 +102,65 @@ class Campaign:
         self.pools |= {pool.key: pool for pool in order.pools}
         self.recipes |= {recipe.key: recipe for recipe in order.recipes}
         self.sources |= {source.version: source for source in order.sources}
+        touched: set[str] = set()
         if order.plan:
-            self._apply_plan(order.plan)
-        for id in order.redo:  # each is among those that start
-            self.runs[id].round += 1
+            touched |= self._apply_plan(order.plan)
         if order.start is not None:
             self.facts.asked = number
             for id, start in order.start.items():
                 run = self.runs[id]
                 run.recipe, run.floor = start
                 run.stopped, run.halted, run.kept = "", False, ""
-                self._update(run)
+            touched |= order.start.keys()
+        if order.plan or order.start:
+            touched |= self._reopen(self.groups if order.plan else {self.runs[id].group for id in touched})
+        superseded = [*order.redo, *(id for id, chosen in order.assign.items() if self._assign(id, chosen))]
+        for id in self.with_users(superseded):
+            self.runs[id].round += 1
+            touched.add(id)
         for id, version in order.keep.items():
             self.runs[id].kept = version
-            self._update(self.runs[id])
         for id in order.cancel:
-            run = self.runs[id]
-            run.stopped, run.halted = order.reason, order.halt
-            self._update(run)
+            self.runs[id].stopped, self.runs[id].halted = order.reason, order.halt
+        for id in touched.union(order.assign, order.keep, order.cancel):
+            self._update(self.runs[id])
 
-    def _apply_plan(self, plan: Plan) -> None:
-        self.groups = plan.groups
+    def _apply_plan(self, plan: Plan) -> set[str]:
+        """Returns the runs whose state may have changed."""
+        self.groups, self._users = plan.groups, None
         for run in self.runs.values():
             run.position = None
+        recipes = {}
         for position, planned in enumerate(plan.runs):
             if planned.id not in self.runs:
                 self.runs[planned.id] = RunRecord(planned.id, planned.group, planned.seed, {})
             run = self.runs[planned.id]
-            run.group, run.params, run.assumed = planned.group, planned.params, planned.assumed
-            run.position = position
+            run.group, run.assumed, run.position = planned.group, planned.assumed, position
+            run.params = planned.params | run.chosen if run.chosen else planned.params
+            run.needs, run.trial = planned.needs, planned.trial
+            recipes[run.recipe] = run.group
+        for key in recipes.keys() & self.recipes.keys():
+            if group := self.groups.get(recipes[key]):
+                self.recipes[key].metrics, self.recipes[key].pruned_by = group.metrics, group.pruned_by
         for changed in self._subscribers:
             changed.update(self.runs)
+        return {run.id for run in plan.runs if run.needs}
+
+    def _reopen(self, groups: Iterable[str]) -> set[str]:
+        """These groups may get another winner, so the runs that follow them must wait to see."""
+        followers = {name for name, group in self.groups.items() if group.best_of in set(groups)}
+        runs = [run for run in self.runs.values() if run.group in followers] if followers else []
+        for run in runs:
+            run.settled = False
+        return {run.id for run in runs}
+
+    def _assign(self, id: str, chosen: dict[str, Any]) -> bool:
+        """Returns whether the run had other parameters before."""
+        run = self.runs[id]
+        before = run.chosen
+        run.params = {key: value for key, value in run.params.items() if key not in (before or {})} | chosen
+        run.chosen, run.settled = chosen, True
+        return before not in (None, chosen)
 
     def apply_event(self, event: Event) -> bool:
         """Take in an account of an attempt, worker or job. False if its run is not known yet.
@@ -135,7 +185,12 @@ class Campaign:
         return True
 
     def _update(self, run: RunRecord) -> None:
-        run.state = rules.state(run, self.recipes[run.recipe])
+        before, run.state = run.state, rules.state(run, self.recipes[run.recipe])
+        if run.needs or not run.settled or run.held or run.blocked:
+            rules.hold(run, [self.runs[id] for ids in run.needs.values() for id in ids])
+        if run.state is not before:
+            for id in self.users_of(run.id):
+                self._update(self.runs[id])
         for changed in self._subscribers:
             changed.add(run.id)
 

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from campaign.errors import InputError, suggest
 
+PLACED = ".placed"  # begins the name of the list of copies in a working folder that is in use
+
 
 def home() -> Path:
     """The folder that holds the campaigns."""

@@ -42,6 +42,7 @@ class Order:
     redo: list[str] = field(default_factory=list)  # runs whose attempts so far no longer count
     start: dict[str, Start] | None = None  # by run; even an empty one says that the user wants workers
     keep: dict[str, str] = field(default_factory=dict)  # by run, the code under which its result stands
+    assign: dict[str, dict[str, Any]] = field(default_factory=dict)  # by run, the parameters chosen for it
     cancel: list[str] = field(default_factory=list)  # runs
     reason: str = ""  # for the cancel
     halt: bool = False  # whether the cancel is ours, because the runs' group cannot start
@@ -50,7 +51,7 @@ class Order:
 def encode(order: Order) -> str:
     stored: dict[str, Any] = {"format": FORMAT, "time": time.time(), "facts": order.facts}
     stored |= {"pools": order.pools, "recipes": order.recipes, "sources": order.sources}
-    stored |= {"redo": order.redo, "keep": order.keep}
+    stored |= {"redo": order.redo, "keep": order.keep, "assign": order.assign}
     if order.plan:
         stored["plan"] = _encode_plan(order.plan)
     if order.start is not None:
@@ -68,6 +69,7 @@ def decode(stored: dict[str, Any]) -> Order:
         sources=[build(Source, each) for each in stored.get("sources", [])],
         redo=stored.get("redo", []),
         keep=stored.get("keep", {}),
+        assign=stored.get("assign", {}),
         cancel=stored.get("cancel", []),
         reason=stored.get("reason", "").removeprefix(HALTED),
         halt=stored.get("reason", "").startswith(HALTED),
@@ -96,7 +98,17 @@ def _encode_plan(plan: Plan) -> dict[str, Any]:
             if run.assumed:
                 assumed[number] = {key: run.params[key] for key in run.assumed}
         rows.append([run.id, number, run.seed])
-    return {"groups": list(plan.groups.values()), "cells": cells, "runs": rows, "assumed": assumed}
+    needs = {run.id: run.needs for run in plan.runs if run.needs}
+    trials = {run.id: run.trial for run in plan.runs if run.trial is not None}
+    groups = list(plan.groups.values())
+    return {
+        "groups": groups,
+        "cells": cells,
+        "runs": rows,
+        "assumed": assumed,
+        "needs": needs,
+        "trials": trials,
+    }
 
 
 def _decode_plan(stored: dict[str, Any]) -> Plan:
@@ -108,4 +120,7 @@ def _decode_plan(stored: dict[str, Any]) -> Plan:
         RunRecord(id, cells[cell][0], seed, cells[cell][1], assumed=cells[cell][2])
         for id, cell, seed in stored["runs"]
     ]
+    needs, trials = stored.get("needs", {}), stored.get("trials", {})
+    for run in runs if needs or trials else []:
+        run.needs, run.trial = needs.get(run.id, {}), trials.get(run.id)
     return Plan({group["name"]: build(Group, group) for group in stored["groups"]}, runs)

@@ -10,6 +10,7 @@ from enum import EnumType, StrEnum
 from typing import Any, TypeVar
 
 Record = TypeVar("Record")
+Metrics = str | dict[str, str] | None  # where a command leaves its numbers, as the manifest says it
 FOLLOW_UP = "next"  # in place of a pool's key, for the job that waits until all workers have ended
 
 
@@ -111,6 +112,7 @@ class Facts:
     orders: int = 0  # the number of the last order
     asked: int = 0  # the last order by which the user asked for work
     excluded: list[str] = field(default_factory=list)  # nodes
+    notify: list[str] = field(default_factory=list)  # a command
     # Stored runs that stand for others after a harmless change: their ids, by the ids that those would have.
     aliases: dict[str, str] = field(default_factory=dict)
 
@@ -133,6 +135,16 @@ class Group:
     note: str = ""  # shown with the group's results
     command: list[str] | None = None
     unseen: list[str] = field(default_factory=list)  # the axes, and "seed", that its command has no mark for
+    env: dict[str, str] = field(default_factory=dict)
+    metrics: Metrics = None
+    average_over: list[str] = field(default_factory=list)  # axes, such as folds, that count like seeds
+    search: dict[str, Any] | None = None  # trials, sampler, prune, space and seed
+    best_of: str | None = None  # the group whose winner gives its runs their parameters
+    inherits: list[str] = field(default_factory=list)  # those parameters
+
+    @property
+    def pruned_by(self) -> str | None:
+        return self.select if self.search and self.search["prune"] else None
 
 
 @dataclass(slots=True)
@@ -169,6 +181,12 @@ class Recipe:
     commit: str = ""
     trial: str | None = None  # the function that finds the fastest way to train on a card
     resumes: bool = False  # the user's word that its runs go on from their checkpoints
+    env: dict[str, str] = field(default_factory=dict)
+    declared: str | None = None  # the Task that fills in defaults once parameters are chosen
+    needs: dict[str, list[str]] = field(default_factory=dict)  # for a rerun: folders in another campaign
+    # These follow the manifest, also for runs that are queued:
+    metrics: Metrics = None
+    pruned_by: str | None = None  # the metric whose curve can end a trial early
 
 
 @dataclass(slots=True)
@@ -222,6 +240,13 @@ class Attempt:
     reloaded: bool | None = None  # whether it read what earlier attempts had saved, where that can be told
     blames_node: bool = False  # whether the task said that the node or card is at fault
     way: dict[str, Any] | None = None  # what the trial on its card chose
+    texts: dict[str, str] = field(default_factory=dict)  # results that are no numbers
+    source: str = ""  # where its scores were read from, if not from the usual place
+    revision: int = 0  # how often they were read again
+    pruned: bool = False  # whether a search stopped it; its metrics are then the last that it logged
+    curve: list[float] = field(default_factory=list)  # what later trials are pruned against
+    cpu_seconds: float | None = None
+    total_memory: int | None = None  # bytes; the most that its processes were seen to hold together
 
     @property
     def seconds(self) -> float:
@@ -244,6 +269,12 @@ class RunRecord:
     round: int = 0  # how often `redo` has started it from scratch
     kept: str = ""  # a later version of the code, under which the user has let its result stand
     assumed: list[str] = field(default_factory=list)  # parameters that are newer than its code
+    needs: dict[str, list[str]] = field(default_factory=dict)  # the runs that must succeed first, by group
+    trial: int | None = None  # its number in a search
+    chosen: dict[str, Any] | None = None  # the parameters that a search or a winner gave it
+    settled: bool = True  # False while the winner that it follows is still to be found
+    held: bool = False  # whether it is pending, but must wait for other runs
+    blocked: str = ""  # a run that it needs, and that has failed or was cancelled
     state: State = State.PENDING
     attempts: list[Attempt] = field(default_factory=list)
 
@@ -262,6 +293,14 @@ class RunRecord:
     @property
     def metrics(self) -> dict[str, float]:
         return self.attempts[-1].metrics if self.state is State.SUCCEEDED else {}
+
+    @property
+    def texts(self) -> dict[str, str]:
+        return self.attempts[-1].texts if self.state is State.SUCCEEDED else {}
+
+    @property
+    def pruned(self) -> bool:
+        return self.state is State.SUCCEEDED and self.attempts[-1].pruned
 
     @property
     def flags(self) -> dict[str, str]:

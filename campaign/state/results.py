@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from campaign.files import read_lines, tail
-from campaign.state import rules, versions
+from campaign.files import tail
+from campaign.state import rules, scores, versions
 from campaign.state.campaign import Campaign
 from campaign.state.folder import Folder
 from campaign.state.records import Attempt, Group, Recipe, RunRecord, Source, Worker
@@ -31,6 +32,7 @@ class Results:
         """This changes `runs`: they lose the attempts from before a redo, and versions of the code that
         differ in no file that a group read become one."""
         by_group = defaultdict(list)
+        runs = [run for run in runs if run.trial is None or run.chosen is not None]
         for run in runs:
             run.attempts = rules.this_round(run)
             by_group[run.group].append(run)
@@ -39,7 +41,8 @@ class Results:
             for attempt in (attempt for run in members for attempt in run.attempts):
                 attempt.code = first.get(attempt.code, attempt.code)
         workers, note = list(campaign.workers.values()), campaign.facts.note
-        return cls(folder, campaign.groups, runs, workers, note, campaign.recipes, campaign.sources)
+        groups = {name: _as_grid(group, by_group[name]) for name, group in campaign.groups.items()}
+        return cls(folder, groups, runs, workers, note, campaign.recipes, campaign.sources)
 
     def code(self, run: RunRecord) -> Path:
         """The frozen folder from which the run's last attempt imported the user's modules."""
@@ -60,16 +63,24 @@ class Results:
         return self.folder.run_dir(run.id)
 
     def history(self, run: RunRecord) -> list[dict[str, float]]:
-        """What the run gave to `run.log`. Where a later attempt went over an epoch again, its values win."""
-        rows: list[dict[str, float]] = []
-        for attempt in run.attempts:
-            lines, _ = read_lines(self.folder.record(run.id, attempt.number))
-            new = [line["progress"] for line in lines if "progress" in line]
-            if new:
-                clock = next((name for name in ("epoch", "step") if name in new[0]), None)
-                rows = [row for row in rows if clock in row and row[clock] < new[0][clock]] if clock else []
-                rows += new
-        return rows
+        """What the run gave to `run.log`, or the curves in the source that `metrics` names."""
+        group = self.groups.get(run.group)
+        try:
+            return scores.history(self.folder, run.attempts, group.metrics if group else None)
+        except ValueError:  # the run was killed while it wrote the file
+            return []
 
     def log_tail(self, attempt: Attempt, lines: int = 12) -> str:
         return "\n".join(tail(self.folder.log(attempt.run, attempt.number)).splitlines()[-lines:])
+
+
+def _as_grid(group: Group, runs: list[RunRecord]) -> Group:
+    """A search, as the sample of a grid that its trials so far amount to."""
+    if not group.search:
+        return group
+    tried = {
+        name: {repr(run.params[name]): run.params[name] for run in runs} for name in group.search["space"]
+    }
+    grid = group.grid | {name: list(values.values()) for name, values in tried.items()}
+    cells = {repr([run.params.get(axis) for axis in grid]) for run in runs}
+    return dataclasses.replace(group, grid=grid, sample=len(cells))

@@ -38,6 +38,19 @@ def state(run: RunRecord, recipe: Recipe) -> State:
     return State.CANCELLED if run.stopped else State.PENDING
 
 
+def hold(run: RunRecord, needs: list[RunRecord]) -> None:
+    """Correct a run's state for what it waits on: the runs that it needs, and the winner that it follows."""
+    run.held, run.blocked = False, ""
+    if not run.settled and run.state is State.SUCCEEDED:  # its result stands only if the winner does
+        run.state = State.CANCELLED if run.stopped else State.PENDING
+    if run.state is State.PENDING:
+        broken = [each for each in needs if each.state in (State.FAILED, State.CANCELLED)]
+        if broken:
+            run.state, run.blocked = State.CANCELLED, broken[0].blocked or broken[0].id
+        else:
+            run.held = not run.settled or any(each.state is not State.SUCCEEDED for each in needs)
+
+
 def needs_solitude(run: RunRecord) -> bool:
     """True if sharing a GPU or a process may have caused a failure. It then gets both to itself."""
     return any(
@@ -62,10 +75,11 @@ def needs_whole_allocation(run: RunRecord) -> bool:
     )
 
 
-def authority(attempt: Attempt) -> tuple[bool, bool, bool, bool, float]:
+def authority(attempt: Attempt) -> tuple[bool, int, bool, bool, bool, float]:
     """Of two accounts of one attempt the higher counts, whichever is read first."""
     return (
         attempt.outcome is not None,
+        attempt.revision,
         attempt.outcome is Outcome.SUCCEEDED,
         attempt.cause is Cause.NODE_FAILURE,
         attempt.cause is not Cause.LOST,

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 from campaign import units
 from campaign.errors import InputError, suggest
 from campaign.state.campaign import Campaign
-from campaign.state.records import Group, RunRecord
+from campaign.state.records import Group, RunRecord, State
 from campaign.units import label
 
 
 def _value(run: RunRecord, key: str) -> Any:
     if key in run.params:
         return run.params[key]
-    return getattr(run, key) if key in ("id", "group", "seed", "state") else None
+    return getattr(run, key) if key in ("id", "group", "seed", "state", "trial") else None
 
 
 def _matches(value: Any, text: str) -> bool:
@@ -78,4 +79,17 @@ def cell_name(run: RunRecord, group: Group | None) -> str:
 
 
 def describe(run: RunRecord, group: Group | None) -> str:
-    return " ".join(filter(None, [run.group, cell_name(run, group), f"seed={run.seed}"]))
+    trial = "" if run.trial is None else f"trial={run.trial}"
+    return " ".join(filter(None, [run.group, cell_name(run, group), trial, f"seed={run.seed}"]))
+
+
+def counts(runs: list[RunRecord]) -> str:
+    tally = Counter(run.state for run in runs)
+    others = [
+        f"{tally[state]:,} {state}"
+        for state in (State.RUNNING, State.PENDING, State.FAILED, State.CANCELLED)
+        if tally[state]
+    ]
+    pruned = sum(run.pruned for run in runs if run.trial is not None)
+    early = f" ({pruned:,} pruned)" if pruned else ""
+    return ", ".join([f"{tally[State.SUCCEEDED]:,} of {len(runs):,} succeeded{early}", *others])

@@ -5,6 +5,7 @@ Its own worker and whoever finds that worker dead read the same files, and so ag
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import json
 import math
@@ -14,14 +15,13 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from campaign import files, units
-from campaign.run import numbers
-from campaign.state import rules
-from campaign.state.folder import Folder
-from campaign.state.records import Attempt, Cause, JobState, Outcome, Recipe, RunRecord, build
+from campaign.run import flat, numbers, texts
+from campaign.state import rules, scores
+from campaign.state.folder import PLACED, Folder
+from campaign.state.records import Attempt, Cause, JobState, Metrics, Outcome, Recipe, RunRecord, build
 
 MOST_METRICS_BYTES = 1 << 20
 FRESH_STARTS = 2  # attempts in a row that may ignore a checkpoint and then meet the time limit again
-PLACED = ".placed"  # begins the name of the list of copies in a working folder that is in use
 CARD_FULL = re.compile(
     r"(CUDA|HIP)\b.{0,20}out of memory|OutOfMemoryError|CUBLAS_STATUS_ALLOC_FAILED|RESOURCE_EXHAUSTED"
 )
@@ -52,6 +52,7 @@ class Trace:
     progress: dict[str, float] | None = None  # the last that was logged
     packages: dict[str, str] | None = None
     result: dict[str, float] | None = None
+    texts: dict[str, str] = field(default_factory=dict)
     flags: dict[str, str] = field(default_factory=dict)
     error: str | None = None
     kind: Raised | None = None
@@ -59,6 +60,8 @@ class Trace:
     asked: bool = False  # whether the process was sent one
     exit: int | None = None
     peak: int | None = None  # bytes of memory
+    cpu: float | None = None  # seconds
+    total_memory: int | None = None
     oom: bool = False  # whether the kernel killed for memory in our control group meanwhile
     argv: list[str] = field(default_factory=list)  # a command as it was started
     read: str | None = None
@@ -81,6 +84,7 @@ NODE_FAILED = Stop(Outcome.INTERRUPTED, Cause.NODE_FAILURE, "the node failed")
 LOST = Stop(Outcome.INTERRUPTED, Cause.LOST, "its worker died")
 OUT_OF_MEMORY = Stop(Outcome.FAILED, Cause.OUT_OF_MEMORY, "killed for using too much memory")
 CANCELLED = Stop(Outcome.CANCELLED, None, "cancelled")
+PRUNED = Stop(Outcome.SUCCEEDED, None, "stopped by the search, as its progress was hopeless")
 # By the way that its job ended, or its worker left.
 STOPS: dict[JobState | None, Stop] = {
     JobState.TIMEOUT: TIME_LIMIT,
@@ -140,16 +144,50 @@ def _never_reloads(folder: Folder, run: RunRecord, done: Attempt) -> bool:
     return len({repr(_counters(folder, each)[:1]) for each in last}) == 1
 
 
-def _metrics_file(folder: Folder, attempt: Attempt, recipe: Recipe) -> dict[str, float]:
-    path = folder.run_dir(attempt.run) / "metrics.json"
+def source_name(source: Metrics) -> str:
+    return json.dumps(source) if source else ""
+
+
+def curve(folder: Folder, attempts: list[Attempt], recipe: Recipe) -> list[float]:
+    """The values by which a trial is pruned: the first twenty, and then each that comes a tenth later."""
+    if not recipe.pruned_by:
+        return []
+    values = [
+        row[recipe.pruned_by]
+        for row in scores.history(folder, attempts, recipe.metrics)
+        if recipe.pruned_by in row
+    ]
+    kept, place = [], 0
+    while place < len(values):
+        kept.append(values[place])
+        place += max(1, place // 10)
+    return kept
+
+
+def _scores(folder: Folder, attempts: list[Attempt], recipe: Recipe) -> scores.Row:
+    """What a command that has exited with 0 has left. Raises ValueError if that cannot be read."""
+    run = attempts[-1].run
+    if recipe.metrics:
+        values = scores.last(scores.parts(folder, attempts, recipe.metrics))
+        if numbers(values):
+            return values
+        names = sorted({path.name for path in scores.written(folder, run)})
+        wrote = f"It wrote {units.some(names)}. " if names and isinstance(recipe.metrics, str) else ""
+        raise ValueError(
+            f"`metrics: {source_name(recipe.metrics)}` finds no numbers. {wrote}"
+            "Correct it and submit again: no run is repeated"
+        )
+    path = folder.run_dir(run) / "metrics.json"
     if not path.exists():
         if recipe.metric:
-            raise ValueError("it left no metrics.json in $CAMPAIGN_RUN_DIR")
+            raise ValueError(
+                "it left no metrics.json in $CAMPAIGN_RUN_DIR. Say where its numbers are with `metrics`"
+            )
         return {}
     try:
         if path.stat().st_size > MOST_METRICS_BYTES:
             raise ValueError("it is over 1 MB")
-        return numbers(json.loads(path.read_bytes()))
+        return flat(json.loads(path.read_bytes()))
     except (OSError, ValueError, TypeError, RecursionError) as error:
         raise ValueError(f"metrics.json cannot be read: {error}") from None
 
@@ -214,13 +252,26 @@ def judge(
         packages=record.packages or attempt.packages,
         advanced=record.progress is not None,
         read=record.read,
+        cpu_seconds=record.cpu,
+        total_memory=record.total_memory,
+        source=source_name(recipe.metrics),
         reloaded=record.reloaded,
         blames_node=record.kind is Raised.NODE,
     )
+    attempts = [
+        each for each in run.attempts if each.round == attempt.round and each.number <= attempt.number
+    ]
+    with contextlib.suppress(OSError, ValueError):  # a file that was cut off in the middle
+        done.curve = curve(folder, attempts, recipe)
+        if stop is PRUNED and record.result is None:
+            done.metrics = numbers(scores.last(scores.parts(folder, attempts, recipe.metrics)))
+    if stop is PRUNED and record.result is None:
+        return dataclasses.replace(done, outcome=stop.outcome, pruned=True, flags={"pruned": stop.detail})
     try:
         # A command that was asked to stop may exit with 0 and half-trained numbers, so it is run again.
         if recipe.command and record.exit == 0 and not record.asked:
-            record.result = _metrics_file(folder, attempt, recipe)
+            values = _scores(folder, attempts, recipe)
+            record.result, record.texts = numbers(values), texts(values)
         if record.result == {} and recipe.metric:
             raise ValueError(f"the run gave no numbers; the manifest expects '{recipe.metric}'")
     except ValueError as error:
@@ -232,7 +283,9 @@ def judge(
                 f"{', '.join(record.shared_files[:5])} changed while it ran, and all runs shared that file. "
                 "If they write it, list it under project.outputs, and redo them"
             )
-        return dataclasses.replace(done, outcome=Outcome.SUCCEEDED, exit_code=0, metrics=metrics, flags=flags)
+        return dataclasses.replace(
+            done, outcome=Outcome.SUCCEEDED, exit_code=0, metrics=metrics, texts=record.texts, flags=flags
+        )
 
     log = files.tail(folder.log(attempt.run, attempt.number))
     end = classify(record, stop, log)

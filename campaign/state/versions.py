@@ -9,6 +9,7 @@ import functools
 import hashlib
 import importlib.util
 import os
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -17,6 +18,9 @@ from pathlib import Path
 from campaign.state.campaign import Campaign
 from campaign.state.folder import Folder
 from campaign.state.records import Recipe, RunRecord, Source, State
+
+# Until one of its runs has ended, these are the files that a group is expected to read.
+PROGRAM = re.compile(r"\.(py|sh|bash|[Rr]|jl|lua|gin|ya?ml|toml|cfg|conf|ini|json)$")
 
 
 def content_hash(content: bytes) -> str:
@@ -101,6 +105,12 @@ def outdated(
         # A run that has not ended will read what others of its kind did.
         masks = [mask] if mask else [each for other, _, each in alike if other == key and each]
         read = {name for each in masks for name in unpack(then, each)} if masks else unpack(then, None)
+        if not masks and all(run.state is not State.SUCCEEDED for run in members):
+            read = {
+                name
+                for name in read
+                if PROGRAM.search(name) or any(name in word for word in recipe.command or [])
+            }
         accepted = source_of(kept).files if kept else then.files
         if changed := {
             name for name in read if hash_now(location, name) not in (accepted.get(name), then.files[name])

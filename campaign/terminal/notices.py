@@ -2,21 +2,56 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 
 from campaign import units
 from campaign.errors import suggest
-from campaign.state import versions
+from campaign.state import ranking, versions
 from campaign.state.campaign import Campaign
 from campaign.state.moving import Move
 from campaign.state.records import Recipe, RunRecord, State
+from campaign.state.selection import describe
 from campaign.state.store import Reader
+from campaign.terminal import waste
 
 
 def of(store: Reader, runs: list[RunRecord]) -> list[str]:
     done = [run for run in runs if run.state is State.SUCCEEDED]
-    return [*_ways(runs), *unreported(store.campaign, done), *_outdated(store, done)]
+    campaign = store.campaign
+    spare = [] if campaign.has_work() else waste.advice(campaign, runs)
+    return [
+        *_ways(runs),
+        *spare,
+        *_blocked(campaign, runs),
+        *unreported(campaign, done),
+        *_outdated(store, done),
+    ]
+
+
+def best(campaign: Campaign, runs: list[RunRecord]) -> list[str]:
+    """The best score of the last groups that have one."""
+    by_group = defaultdict(list)
+    for run in runs:
+        by_group[run.group].append(run)
+    lines = []
+    for name, members in by_group.items():
+        group = campaign.groups[name]
+        for top in ranking.ranked(group, members)[:1]:
+            where = f" at {units.cell_name(top.point, ' ')}" if top.point else ""
+            part = f" ({len(top.done)} of {len(top.runs)} runs)" if len(top.done) < len(top.runs) else ""
+            lines.append(f"Best in {name}: {ranking.criterion(group)[0]} {top.score:.4g}{part}{where}")
+    return lines[-2:]
+
+
+def _blocked(campaign: Campaign, runs: list[RunRecord]) -> list[str]:
+    lines = []
+    for id, number in Counter(run.blocked for run in runs if run.blocked).most_common(2):
+        need = campaign.runs[id]
+        name = describe(need, campaign.groups.get(need.group))
+        lines.append(f"{units.count(number, 'run')} cannot start without {id[:6]} ({name}): {need.state}")
+    unchosen = (run.stopped for run in runs if run.stopped and not run.settled)
+    return [*lines, *list(dict.fromkeys(unchosen))[:1]]
 
 
 def _ways(runs: list[RunRecord]) -> list[str]:
@@ -30,7 +65,7 @@ def unreported(campaign: Campaign, runs: list[RunRecord]) -> list[str]:
     """A line for each metric that the manifest names and none of a group's results has."""
     reported: dict[str, dict[str, float]] = {}
     for run in runs:
-        if run.metrics:
+        if run.metrics and not run.pruned:
             reported.setdefault(run.group, {}).update(run.metrics)
     return [
         f"No run of {name} reports '{metric}'. {suggest(metric, found)} Correct it, and submit again."

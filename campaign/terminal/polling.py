@@ -16,6 +16,7 @@ from campaign.scheduling.local import LocalWorkers
 from campaign.scheduling.reconcile import View, is_stalled, reconcile
 from campaign.slurm.client import SlurmError
 from campaign.state.records import UNFINISHED, RunRecord
+from campaign.state.selection import counts
 from campaign.state.store import Reader, Writer
 from campaign.terminal import screen
 
@@ -59,7 +60,7 @@ def watch(store: Reader, runs: list[RunRecord], workers: LocalWorkers | None = N
             if console.is_terminal and now - said_at > 0.5:
                 live.update(screen.overview(store, view, console.size), refresh=True)
                 said_at = now
-            elif now - said_at > 5 and (line := screen.counts(runs)) != said:
+            elif now - said_at > 5 and (line := counts(runs)) != said:
                 print(line, file=sys.stderr)
                 said, said_at = line, now
 

@@ -37,6 +37,7 @@ def _runs(campaign: Campaign, runs: list[RunRecord]) -> None:
     for name, group in campaign.groups.items():
         if members := [run for run in runs if run.group == name]:
             axes = [f"{len(values)} {printable(axis)}" for axis, values in group.grid.items()]
+            axes += [units.count(group.search["trials"], "trial")] if group.search else []
             shape = " x ".join([*axes, units.count(len({run.seed for run in members}), "seed")])
             print(f"  {name}: {units.count(len(members), 'run')} of {shape}")
     print("In this order:")
@@ -54,8 +55,11 @@ def _commands(store: Reader, runs: list[RunRecord]) -> None:
         folder = store.folder.run_dir(run.id)
         print(f"Run {run.id} of {run.group} gets the folder {folder}")
         if command := store.campaign.groups[run.group].command:
-            values = marks.values(run.params, run.seed, folder, SOME_PORT)
-            print(f"  $ {printable(shlex.join(marks.fill(word, values) for word in command))}")
+            group = store.campaign.groups[run.group]
+            later = {key: f"<{key}>" for key in (group.search["space"] if group.search else group.inherits)}
+            needs = {name: [str(store.folder.run_dir(id)) for id in ids] for name, ids in run.needs.items()}
+            values = marks.values(later | run.params, run.seed, folder, SOME_PORT, needs)
+            print(f"  $ {printable(shlex.join(marks.command_line(command, values)))}")
 
 
 def _project(project: Project) -> None:

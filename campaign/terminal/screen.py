@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import math
 import os
@@ -14,12 +13,12 @@ from collections.abc import Iterable
 from rich.console import Console
 from rich.text import Text
 
-from campaign import files, units
+from campaign import units
 from campaign.scheduling.reconcile import View, is_stalled
-from campaign.state import rules
+from campaign.state import rules, scores
 from campaign.state.orders import HALTED
 from campaign.state.records import FOLLOW_UP, UNFINISHED, RunRecord, State
-from campaign.state.selection import cell_name, describe, printable
+from campaign.state.selection import cell_name, counts, describe, printable
 from campaign.state.store import Reader
 from campaign.terminal import estimate, notices
 from campaign.worker import faults
@@ -32,7 +31,7 @@ MARKS = {
     State.FAILED: ("x", "bold red"),
     State.CANCELLED: ("-", "yellow"),
 }
-FLAGGED = ("!", "magenta")
+FLAGGED, PRUNED = ("!", "magenta"), ("/", "dim green")
 MOST_SEEDS = 30
 WAITS = (
     (r"Resources", "the nodes are busy"),
@@ -48,6 +47,12 @@ WAITS = (
 )
 
 
+def _why_stopped(run: RunRecord) -> str:
+    if run.blocked:
+        return f"it needs run {run.blocked}, which has not succeeded"
+    return HALTED + run.stopped if run.halted else run.stopped
+
+
 def as_json(name: str, runs: Iterable[RunRecord]) -> str:
     def row(run: RunRecord) -> dict[str, object]:
         attempts = rules.this_round(run)
@@ -61,17 +66,11 @@ def as_json(name: str, runs: Iterable[RunRecord]) -> str:
             "attempts": len(attempts),
             "cause": failure and failure.cause,
             "exit_code": last and last.exit_code,
-            "detail": (HALTED + run.stopped if run.halted else run.stopped)
-            or (failure.detail if failure else None),
+            "detail": _why_stopped(run) or (failure.detail if failure else None),
+            "pruned": run.pruned,
         }
 
     return json.dumps({"name": name, "runs": [row(run) for run in runs]})
-
-
-def counts(runs: list[RunRecord]) -> str:
-    tally = Counter(run.state for run in runs)
-    others = [f"{tally[state]:,} {state}" for state in MARKS if tally[state] and state is not State.SUCCEEDED]
-    return ", ".join([f"{tally[State.SUCCEEDED]:,} of {len(runs):,} succeeded", *others])
 
 
 def _marks(runs: list[RunRecord]) -> Text:
@@ -80,7 +79,9 @@ def _marks(runs: list[RunRecord]) -> Text:
         return Text(" ").join(
             Text(f"{tally[state]}{mark}", style) for state, (mark, style) in MARKS.items() if tally[state]
         )
-    return Text.assemble(*(FLAGGED if run.flags else MARKS[run.state] for run in runs))
+    return Text.assemble(
+        *(PRUNED if run.pruned else FLAGGED if run.flags else MARKS[run.state] for run in runs)
+    )
 
 
 def _grid(store: Reader, runs: list[RunRecord], width: int, height: int) -> list[Text]:
@@ -110,6 +111,7 @@ def _grid(store: Reader, runs: list[RunRecord], width: int, height: int) -> list
         lines.append(Text.assemble((name, "bold"), (f"  seed{'s' * (len(seeds) > 1)} {listed}", "dim")))
         lines += [Text().join(entries[row::rows]) for row in range(rows)]
     legend = [*(f"{mark} {state}" for state, (mark, _) in MARKS.items()), f"{FLAGGED[0]} flagged"]
+    legend += [f"{PRUNED[0]} pruned"] if any(run.pruned for run in runs) else []
     lines.append(Text("  " + "  ".join(legend), "dim"))
     return lines if len(lines) <= height else _cut(summary, height, "group")
 
@@ -126,17 +128,17 @@ def _cut(lines: list[Text], most: int, noun: str, total: int | None = None) -> l
 
 
 def _progress(store: Reader, run: RunRecord) -> str:
-    for line in reversed(files.tail(store.folder.record(run.id, run.attempts[-1].number)).splitlines()):
-        with contextlib.suppress(ValueError, KeyError, TypeError):
-            values = json.loads(line)["progress"]
-            names = [name for name in ("epoch", "step", "val_loss") if name in values]
-            names += [name for name in values if name not in names][: 2 - min(2, len(names))]
-            return printable(
-                " ".join(
-                    f"{name} {values[name]:.{10 if name in ('epoch', 'step') else 4}g}" for name in names
-                )
-            )
-    return ""
+    group = store.campaign.groups[run.group]
+    try:
+        values = scores.latest(store.folder, run.attempts[-1], group.metrics)
+    except (OSError, ValueError):  # it is not there yet, or half written
+        return ""
+    first = ("epoch", "step", "val_loss", group.select or group.metric)
+    names = [name for name in dict.fromkeys(first) if name and name in values][:3]
+    names += [name for name in values if name not in names][: 2 - min(2, len(names))]
+    return printable(
+        " ".join(f"{name} {values[name]:.{10 if name in scores.CLOCKS else 4}g}" for name in names)
+    )
 
 
 def _running(store: Reader, runs: list[RunRecord], most: int, width: int) -> list[Text]:
@@ -233,6 +235,7 @@ def overview(store: Reader, view: View, size: tuple[int, int]) -> Text:
         title,
         *(Text(line, "dim") for line in (_queue(store, view), left and left.sentence(len(running))) if line),
     ]
+    head += [Text(printable(line), "green") for line in notices.best(store.campaign, runs)]
     foot = [Text(printable(line), "yellow") for line in notices.of(store, runs)]
     foot += [Text(line, "bold") for line in advice(store, view, runs)]
     room = max(8, height - 1 - len(head) - len(foot))

@@ -16,11 +16,12 @@ from campaign.state import rules, verdict
 from campaign.state.records import Attempt, Outcome, Pool, RunRecord, State
 from campaign.state.store import Writer, decode, encode
 from campaign.worker.allocation import Allocation
+from campaign.worker.execution import Claim
 from campaign.worker.launch import command_packages
+from campaign.worker.search import Searches
 from campaign.worker.trials import Trials
 from campaign.worker.workspace import set_aside
 
-Claim = tuple[RunRecord, Attempt]
 FINGERPRINT_SECONDS = 60
 
 
@@ -32,6 +33,7 @@ class Claims:
         self.campaign = store.campaign
         self._changed = self.campaign.subscribe()
         self._changed.update(self.campaign.runs)
+        self.searches = Searches(store)
         self.urgent = ""  # a run whose retry should not wait for its turn
         self._heap: list[tuple[int, int, str]] = []
         self._fingerprints: dict[str, tuple[float, str]] = {}
@@ -40,6 +42,7 @@ class Claims:
         """Interrupted runs go first and retries last, so that a bad node or a bug costs each run one try."""
         if (
             run.state is not State.PENDING
+            or run.held
             or run.position is None
             or self.campaign.pool_of(run).key != self.pool.key
         ):
@@ -81,6 +84,9 @@ class Claims:
             alone = rules.needs_solitude(run)
             if alone and not idle:
                 return []  # let the card empty
+            self.searches.draw(run)
+            if not self._rank(run):  # another worker was quicker
+                continue
             if not trials.is_settled(run, self._data):
                 return []
             way, seeds = trials.way(run), 1 if alone else trials.seeds(run)
@@ -104,6 +110,7 @@ class Claims:
             other
             for other in self.campaign.current()
             if other is not run
+            and not other.held
             and (other.state, other.recipe, other.params) == (State.PENDING, run.recipe, run.params)
             and json.dumps(other.params) == json.dumps(run.params)  # to Python, 1 equals true
             and not rules.needs_solitude(other)

@@ -11,12 +11,12 @@ import time
 
 from campaign import files, units
 from campaign.state import verdict
-from campaign.state.records import Attempt, Cause, Outcome
+from campaign.state.records import Attempt, Cause, Outcome, RunRecord
 from campaign.state.store import Writer
 from campaign.state.verdict import Stop
 from campaign.worker import supervisor
-from campaign.worker.claims import Claim
 
+Claim = tuple[RunRecord, Attempt]
 GRACE = 10  # seconds for a run to exit after its result, a cancel or its timeout
 
 

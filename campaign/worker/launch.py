@@ -51,7 +51,7 @@ class Launcher:
             )
             member = Member(each.seed, folder.run_dir(each.id), log, record, stop)
             member.workspace = self._workspace(each.id, its.number, recipe, member.dir)
-            member.first = its.number == 1
+            member.first, member.needs = its.number == 1, self._needs(each, recipe)
             members.append(member)
         imports = members[0].workspace
         if len(members) > 1:  # a seed's own folder is cleared when it is retried, while the others go on
@@ -66,8 +66,13 @@ class Launcher:
         scratch.mkdir(parents=True, exist_ok=True)
         member = Member(run.seed, scratch / "run", scratch / "log", scratch / "record", scratch / "stop")
         member.workspace = self._workspace(f"{name}/project", 1, recipe)
+        member.needs = self._needs(run, recipe)
         spec = {"function": recipe.trial, "trial": facts | {"function": recipe.function}}
         return self._launch(run, 0, recipe, [member], member.workspace, spec)
+
+    def _needs(self, run: RunRecord, recipe: Recipe) -> dict[str, list[str]]:
+        found = {group: [str(self.folder.run_dir(id)) for id in ids] for group, ids in run.needs.items()}
+        return recipe.needs or found
 
     def _workspace(
         self, name: str, attempt: int, recipe: Recipe, run_dir: Path | None = None
@@ -101,14 +106,16 @@ class Launcher:
             "PWD": cwd,
         }
         path = self._import_path(recipe, imports)
+        values = marks.values(params, run.seed, first.dir, port, first.needs)
+        env |= {name: marks.fill(text, values) for name, text in recipe.env.items()}
         if recipe.command:
-            values = marks.values(params, run.seed, first.dir, port)
-            argv = [marks.fill(word, values) for word in recipe.command]
+            argv = marks.command_line(recipe.command, values)
             if imports:  # by an absolute path, the live file would be run
                 argv = [_frozen(word, imports) for word in argv]
             env["PYTHONPATH"] = os.pathsep.join(filter(None, [*path, env.get("PYTHONPATH")]))
             stop = signal.Signals.__members__.get(f"SIG{recipe.stop_signal}")
         else:
+            spec["declared"] = recipe.declared
             argv = self._function(recipe, params, path, members, spec)
             # Behind a launcher a function watches its stop file, since a signal might kill the launcher.
             stop = None if self.prefix else signal.SIGTERM
@@ -127,7 +134,7 @@ class Launcher:
         spec: dict[str, Any],
     ) -> list[str]:
         runs = [
-            {name: getattr(each, name) for name in ("seed", "dir", "log", "record", "stop")}
+            {name: getattr(each, name) for name in ("seed", "dir", "log", "record", "stop", "needs")}
             | {"cwd": each.workspace.cwd if each.workspace else recipe.cwd}
             for each in members
         ]

@@ -10,6 +10,7 @@ import time
 from campaign.run import DISK_FULL
 from campaign.scheduling import queue
 from campaign.scheduling.lease import lease
+from campaign.scheduling.notifying import notify
 from campaign.scheduling.reconcile import BANNER, View, reconcile
 from campaign.slurm import client
 from campaign.slurm.client import SlurmError
@@ -68,7 +69,7 @@ class Loop:
                 or self.trials.running
                 or (time.monotonic() < self._paused_until and not self.leaving)
             ):
-                self.wakeup.wait(POLL)
+                self.wakeup.wait(min(POLL, self.claims.searches.prune(self.executions)))
             elif self._leave():
                 return
 
@@ -225,6 +226,7 @@ class Loop:
             ):
                 return True
             self._dispatch(view)
+        notify(self.store)
         return True
 
     def _end(self) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from campaign.scheduling import queue
 from campaign.scheduling.lease import lease
+from campaign.scheduling.notifying import notify
 from campaign.scheduling.reconcile import reconcile
 from campaign.slurm import client
 from campaign.slurm.client import SlurmError
@@ -55,11 +56,13 @@ def follow_up(store: Writer, wakeup: supervisor.Wakeup) -> None:
             problem = decision.blocked or "\n".join(decision.refused.values())
             hopeless = decision.hopeless
             if not problem:
+                notify(store)
                 return
         except (SlurmError, OSError) as error:
             problem = str(error)
         print(f"Workers are missing: {problem}", flush=True)
         if hopeless:
+            notify(store, problem)
             return
         time.sleep(FOLLOW_UP_PAUSE)
     # The queue is full or Slurm is down. Wait in the queue, where it costs nothing.

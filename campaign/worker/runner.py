@@ -15,11 +15,11 @@ import time
 from pathlib import Path
 from types import GeneratorType
 
-from campaign.run import Diverged, NodeFault, Run, Trial, append, numbers
+from campaign.run import Diverged, NodeFault, Run, Trial, append, numbers, texts
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Generator
+    from collections.abc import Generator
     from typing import Any
 
 SEEDERS = {"numpy.random": "seed", "torch": "manual_seed"}
@@ -80,6 +80,7 @@ class Member:
         self.files, self.signal, self.record = files, stop, Path(files["record"])
         self.looked = 0.0
         self.log = os.open(files["log"], os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+        self.declared = spec["declared"]
         params = json.loads(json.dumps(spec["params"]))  # each run's own copy
         self.run = (Trial if "trial" in spec else Run)(
             params,
@@ -90,6 +91,10 @@ class Member:
             should_stop=self.asked,
             gpus=spec["gpus"],
             way=spec.get("way"),
+            needs={
+                group: [Path(each) for each in paths] if paths[1:] else Path(paths[0])
+                for group, paths in files["needs"].items()
+            },
         )
         vars(self.run).update(spec.get("trial", {}))
 
@@ -116,6 +121,9 @@ class Member:
             return True
         try:
             seeder.seed(self.run.seed)
+            if self.declared:  # its parameters were chosen after the submit, and lack their defaults
+                model = _import(self.declared).params
+                self.run.params = model.model_validate(self.run.params).model_dump(mode="json")
             function = _import(name)
             append(self.record, {"packages": _versions()})
             seeder.seed(self.run.seed)
@@ -137,7 +145,7 @@ class Member:
             append(self.record, {"way": result})
             return
         try:
-            line = {"result": numbers(result), "flags": self.run.flags}
+            line = {"result": numbers(result), "texts": texts(result), "flags": self.run.flags}
         except TypeError as error:
             from campaign.errors import InputError
 
@@ -160,10 +168,9 @@ class Member:
         traceback.print_exc()
 
 
-def _import(name: str) -> Callable[[Run], Any]:
+def _import(name: str) -> Any:
     module, _, attribute = name.partition(":")
-    function: Callable[[Run], Any] = getattr(importlib.import_module(module), attribute)
-    return function
+    return getattr(importlib.import_module(module), attribute)
 
 
 def _versions() -> dict[str, str]:

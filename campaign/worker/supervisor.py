@@ -12,6 +12,7 @@ import functools
 import itertools
 import os
 import re
+import resource
 import select
 import signal
 import subprocess
@@ -154,6 +155,7 @@ class Supervisor:
         adopt_orphans()
         self.wakeup = Wakeup([signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2])
         self.kills = _kills_for_memory()
+        self.began, self.measured, self.memory, self.steps = time.monotonic(), 0.0, 0, False
 
     def _note(self, **line: object) -> None:
         for member in self.members:
@@ -216,12 +218,13 @@ class Supervisor:
                 return
             if pid == child.pid:
                 exited = True
-                self._note_exit(os.waitstatus_to_exitcode(status), usage.ru_maxrss)
+                self._note_exit(os.waitstatus_to_exitcode(status), usage)
             if pid:
                 continue
             # After a request to stop, a wrapper may die at once while the program under it is still saving.
             if exited and not self.asked:
                 return
+            self._measure()
             # A seed that shares the process may be judged before the process ends.
             if self.launch.around.watcher.drain() and len(self.members) > 1:
                 self._note_findings()
@@ -238,9 +241,23 @@ class Supervisor:
                 os.kill(pid, self.launch.signal)
         self.asked = True
 
-    def _note_exit(self, code: int, peak: int) -> None:
+    def _note_exit(self, code: int, usage: resource.struct_rusage) -> None:
         self.asked |= signal.SIGTERM in self.wakeup.received
         if code in (-signal.SIGKILL, 128 + signal.SIGKILL) and not self.asked:
             time.sleep(0.1)  # when a whole job is killed we are next, and it was no crash
         oom = code != 0 and _kills_for_memory() > self.kills
-        self._note(exit=code, peak=peak * (1024 if sys.platform == "linux" else 1), asked=self.asked, oom=oom)
+        peak = usage.ru_maxrss * (1024 if sys.platform == "linux" else 1)
+        used = {"cpu": usage.ru_utime + usage.ru_stime, "total_memory": max(peak, self.memory)}
+        # The tasks of a step are Slurm's children, so what they use is not known.
+        self._note(exit=code, peak=peak, asked=self.asked, oom=oom, **({} if self.steps else used))
+
+    def _measure(self) -> None:
+        """Add up the memory of the run's processes, ever less often."""
+        age = time.monotonic() - self.began
+        if age > 1.1 * self.measured + 1:
+            self.measured, total = age, 0
+            for process in psutil.Process().children(recursive=True):
+                with contextlib.suppress(psutil.Error):
+                    total += process.memory_info().rss
+                    self.steps |= process.name() == "srun"
+            self.memory = max(self.memory, total)

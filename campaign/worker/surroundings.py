@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,7 @@ class Member:
     stop: Path
     workspace: Workspace | None = None
     first: bool = True  # whether no earlier attempt can have saved anything
+    needs: dict[str, list[str]] = field(default_factory=dict)  # the folders of the runs that it needs
 
 
 class Surroundings:

@@ -107,7 +107,7 @@ class Trials:
         way = self.way(run)
         if self.pool.forced or not way:
             return self.pool.per_process
-        pending = [each for each in self.campaign.current() if each.state is State.PENDING]
+        pending = [each for each in self.campaign.current() if each.state is State.PENDING and not each.held]
         jobs = [job for job in self.campaign.jobs.values() if job.pool == self.pool.key and not job.ended]
         local = [each for each in self.campaign.workers.values() if not each.job and not each.ended]
         most = math.ceil(len(pending) / max(1, len(jobs), len(local)))  # leave the other workers their part

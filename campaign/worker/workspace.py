@@ -15,10 +15,9 @@ from pathlib import Path
 
 from campaign import files
 from campaign.run import append
-from campaign.state.folder import Folder
+from campaign.state.folder import PLACED, Folder
 from campaign.state.layout import Layout
 from campaign.state.records import Recipe
-from campaign.state.verdict import PLACED
 from campaign.state.versions import content_hash
 
 LINK = "work"  # in the run's folder, leads to what it wrote
@@ -143,10 +142,11 @@ class Workspace:
         if not lines:
             return
         placed, whole = lines[0], len(lines) > 1
-        root = self.top / placed["place"]
+        root, since = self.top / placed["place"], listing.stat().st_mtime_ns
         for name, expected in placed["files"].items():
             with contextlib.suppress(OSError):
-                if not whole or content_hash((root / name).read_bytes()) == expected:
+                written = (root / name).stat().st_mtime_ns > since  # perhaps with the same content
+                if not whole or (not written and content_hash((root / name).read_bytes()) == expected):
                     (root / name).unlink()
         for name in placed["links"]:
             if (root / name).is_symlink():

@@ -13,6 +13,7 @@ import pytest
 from driving import BIN, alive, until
 
 import campaign
+from campaign.state.ledger import SCHEMA_VERSION
 
 
 def metrics(project):
@@ -368,7 +369,11 @@ def test_the_ledger_is_plain_sqlite_and_survives_commands_at_once(project):
     assert [each.wait() for each in [*(project.spawn("status") for _ in range(4)), submit]] == [0] * 5
     project("status")
     database = sqlite3.connect(project.state / "ledger.sqlite")
-    for pragma, value in {"journal_mode": "delete", "user_version": 2, "integrity_check": "ok"}.items():
+    for pragma, value in {
+        "journal_mode": "delete",
+        "user_version": SCHEMA_VERSION,
+        "integrity_check": "ok",
+    }.items():
         assert database.execute(f"pragma {pragma}").fetchone() == (value,)
     assert database.execute(
         "select state, count(*), sum(seed) from runs join attempts on run = id"

@@ -157,7 +157,7 @@ def test_values_mean_what_they_look_like(prepare):
 def test_a_time_reaches_slurm_as_written(prepare, written, asked):
     prepared = prepare(TASK + f"resources:\n  time: {written}\n")
     prepared.freeze([])
-    assert prepared.pool(prepared.manifest.resources).options["time"] == asked
+    assert prepared.pool("main", prepared.manifest.resources).options["time"] == asked
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,202 @@
+"""Reading the numbers that a run has left: through `run.log`, in its own files, or in what it printed.
+
+Each source is a series of rows. The last value of a name is the result, and the earlier ones are its curve.
+"""
+
+from __future__ import annotations
+
+import csv
+import fnmatch
+import json
+import os
+import re
+import struct
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from campaign import files
+from campaign.run import flat, numbers
+from campaign.state.folder import PLACED, Folder
+from campaign.state.records import Attempt, Metrics
+
+Row = dict[str, Any]
+TENSORBOARD = "tensorboard"
+MOST_JSON_BYTES = 50 << 20
+CLOCKS = ("epoch", "step")
+
+
+def written(folder: Folder, run: str) -> Iterator[Path]:
+    """The files that a run has made, in its folder and in its working folder."""
+    copies: set[str] = set()
+    since = 0
+    for listing in folder.work(run).glob(f"{PLACED}.*"):  # it is running, among copies of the project's files
+        for line in files.read_lines(listing)[0][:1]:
+            root = listing.parent / line["place"]
+            copies, since = (
+                {os.path.normpath(root / name) for name in line["files"]},
+                listing.stat().st_mtime_ns,
+            )
+    for top in (folder.run_dir(run), folder.work(run)):
+        for path in (Path(each, name) for each, _, names in os.walk(top) for name in names):
+            if not path.is_symlink() and (str(path) not in copies or path.stat().st_mtime_ns > since):
+                yield path
+
+
+def matches(path: Path, pattern: str) -> bool:
+    """Whether a path ends as the pattern says. `*` stays within one name, and `**` stands for any folders."""
+
+    def fits(parts: tuple[str, ...], wanted: tuple[str, ...]) -> bool:
+        if not wanted:
+            return True
+        if wanted[-1] == "**":
+            return any(fits(parts[:end], wanted[:-1]) for end in range(len(parts) + 1))
+        return bool(parts) and fnmatch.fnmatchcase(parts[-1], wanted[-1]) and fits(parts[:-1], wanted[:-1])
+
+    return fits(path.parts, Path(pattern).parts)
+
+
+def source_files(folder: Folder, run: str, source: Metrics) -> list[Path]:
+    """The files that hold a run's scores, oldest first."""
+    if not isinstance(source, str):
+        return []
+    pattern = "*tfevents*" if source == TENSORBOARD else source.removeprefix("{run_dir}/")
+    found = [path for path in written(folder, run) if matches(path, pattern)]
+    return sorted(found, key=lambda path: (path.stat().st_mtime_ns, path))
+
+
+def parts(folder: Folder, attempts: list[Attempt], source: Metrics) -> Iterator[Iterator[Row]]:
+    """The rows of each attempt, or of each file. Raises ValueError where a file cannot be read."""
+    if isinstance(source, str):
+        for path in source_files(folder, attempts[0].run, source) if attempts else []:
+            yield _events(path) if source == TENSORBOARD else _file(path)
+        return
+    for attempt in attempts:
+        if source:
+            yield _printed(folder.log(attempt.run, attempt.number), source["pattern"])
+        else:
+            yield _logged(folder.record(attempt.run, attempt.number))
+
+
+def last(all_parts: Iterable[Iterable[Row]]) -> Row:
+    return {name: value for part in all_parts for row in part for name, value in row.items()}
+
+
+def history(folder: Folder, attempts: list[Attempt], source: Metrics) -> list[dict[str, float]]:
+    """A run's curves. Where a later attempt went over an epoch again, its values win."""
+    rows: list[dict[str, float]] = []
+    for part in parts(folder, attempts, source):
+        if new := [found for row in part if (found := numbers(row))]:
+            clock = next((name for name in CLOCKS if name in new[0]), None)
+            rows = [row for row in rows if clock in row and row[clock] < new[0][clock]] if clock else []
+            rows += new
+    return rows
+
+
+def latest(folder: Folder, attempt: Attempt, source: Metrics) -> dict[str, float]:
+    """The newest values of a running attempt. Of a log, only the end is read."""
+    if isinstance(source, str):
+        return numbers(last(list(parts(folder, [attempt], source))[-1:]))
+    if source:
+        lines = files.tail(folder.log(attempt.run, attempt.number), 1 << 16).splitlines()
+        return numbers(last([_matching(lines, source["pattern"])]))
+    path = folder.record(attempt.run, attempt.number)
+    records, _ = files.read_lines(path, max(0, path.stat().st_size - 8192))
+    return next((line["progress"] for line in reversed(records) if "progress" in line), {})
+
+
+def _logged(path: Path) -> Iterator[Row]:
+    offset = 0
+    while True:
+        lines, end = files.read_lines(path, offset, 1 << 20)
+        yield from (line["progress"] for line in lines if "progress" in line)
+        if end == offset:
+            return
+        offset = end
+
+
+def _matching(lines: Iterable[str], pattern: str) -> Iterator[Row]:
+    search = re.compile(pattern).finditer
+    for line in lines:
+        for match in search(re.sub(r"\x1b\[[0-9;]*[A-Za-z]", "", line)):  # without colours
+            # `\S+` also takes the comma or bracket after a number.
+            yield {name: text.rstrip(",;)]}") for name, text in match.groupdict().items() if text is not None}
+
+
+def _printed(path: Path, pattern: str) -> Iterator[Row]:
+    if path.exists():
+        with path.open(encoding="utf-8", errors="replace") as log:
+            yield from _matching(log, pattern)
+
+
+def _file(path: Path) -> Iterator[Row]:
+    try:
+        if path.suffix in (".csv", ".tsv"):
+            yield from _table(path)
+        elif path.suffix in (".jsonl", ".ndjson"):
+            with path.open("rb") as lines:
+                yield from (flat(json.loads(line)) for line in lines if line.strip())
+        elif path.stat().st_size > MOST_JSON_BYTES:
+            raise ValueError(f"it is over {MOST_JSON_BYTES >> 20} MB")
+        else:
+            yield from _document(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError, RecursionError, csv.Error) as error:
+        raise ValueError(f"{path.name} cannot be read: {error}") from None
+
+
+def _table(path: Path) -> Iterator[Row]:
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        rows = csv.DictReader(file, delimiter="\t" if path.suffix == ".tsv" else ",", skipinitialspace=True)
+        for row in rows:  # Lightning leaves a cell empty where a step logged other names
+            yield {name.strip(): text for name, text in row.items() if name and text}
+
+
+def _document(value: object) -> Iterator[Row]:
+    """A mapping, or a list of them. A mapping's lists are its history: rows, or a series for each name."""
+    if isinstance(value, list):
+        yield from map(flat, value)
+        return
+    values = flat(value)
+    series = {name: items for name, items in values.items() if isinstance(items, list)}
+    for items in series.values():
+        yield from (flat(item) for item in items if isinstance(item, dict))
+    for step in range(max(map(len, series.values()), default=0)):
+        row = {name: items[step] for name, items in series.items() if step < len(items)}
+        yield {name: item for name, item in row.items() if isinstance(item, int | float)}
+    yield {name: item for name, item in values.items() if name not in series}
+
+
+def _events(path: Path) -> Iterator[Row]:
+    """The scalars in a TensorBoard file, a row for each step."""
+    from google.protobuf.message import DecodeError
+    from tensorboardX.proto.event_pb2 import Event
+
+    row: Row = {}
+    with path.open("rb") as file:
+        # Each record is its length in 8 bytes, a checksum of 4, the event, and another checksum.
+        while len(head := file.read(12)) == 12:
+            size = struct.unpack("<Q", head[:8])[0]
+            if size > path.stat().st_size or len(data := file.read(size + 4)) < size + 4:
+                break  # it is still being written
+            try:
+                event = Event.FromString(data[:size])
+            except DecodeError as error:
+                raise ValueError(f"{path.name} cannot be read: {error}") from None
+            for value in event.summary.value:
+                if (number := _scalar(value)) is not None:
+                    if row and (row["step"] != event.step or value.tag in row):
+                        yield row
+                        row = {}
+                    row |= {"step": event.step, value.tag: number}
+    if row:
+        yield row
+
+
+def _scalar(value: Any) -> float | None:
+    if value.HasField("simple_value"):
+        return float(value.simple_value)
+    tensor = value.tensor  # as TensorFlow 2 writes them; the types 1 and 2 are float and double
+    if not value.HasField("tensor") or tensor.tensor_shape.dim or tensor.dtype not in (1, 2):
+        return None
+    packed = struct.iter_unpack("<f" if tensor.dtype == 1 else "<d", tensor.tensor_content)
+    return float(next(iter([*tensor.float_val, *tensor.double_val, *(each[0] for each in packed)]), 0.0))
