@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import pandas as pd
 
@@ -54,6 +55,16 @@ def runs_table(results: Results, analyses: Sequence[Analysis] | None = None) -> 
     names += [name for each in metrics for name in each]
     for name, heading in headings(names, data, "metric").items():
         data[heading] = pd.Series([each.get(name, math.nan) for each in metrics], dtype=float)
+    for name, heading in headings((name for run in runs for name in run.texts), data, "result").items():
+        data[heading] = column_with_gaps([run.texts.get(name) for run in runs])
+    ours: dict[str, list[Any]] = {
+        "dir": [str(results.dir(run)) for run in runs],
+        "seconds": [float(sum(attempt.seconds for attempt in run.attempts)) for run in runs],
+        "code": [run.attempts[-1].code if run.attempts else None for run in runs],
+    }
+    # Here the user's name keeps its column, since programs may already read it.
+    for name, heading in headings(ours, data, "run").items():
+        data[heading] = column_with_gaps(ours[name])
     return pd.DataFrame(data)
 
 
