@@ -168,35 +168,49 @@ def _document(value: object) -> Iterator[Row]:
 
 def _events(path: Path) -> Iterator[Row]:
     """The scalars in a TensorBoard file, a row for each step."""
-    from google.protobuf.message import DecodeError
-    from tensorboardX.proto.event_pb2 import Event
-
     row: Row = {}
+    most = path.stat().st_size
     with path.open("rb") as file:
         # Each record is its length in 8 bytes, a checksum of 4, the event, and another checksum.
         while len(head := file.read(12)) == 12:
             size = struct.unpack("<Q", head[:8])[0]
-            if size > path.stat().st_size or len(data := file.read(size + 4)) < size + 4:
+            if size > most or len(data := file.read(size + 4)) < size + 4:
                 break  # it is still being written
             try:
-                event = Event.FromString(data[:size])
-            except DecodeError as error:
+                scalars = list(_scalars(data[:size]))
+            except (ValueError, TypeError, struct.error) as error:
                 raise ValueError(f"{path.name} cannot be read: {error}") from None
-            for value in event.summary.value:
-                if (number := _scalar(value)) is not None:
-                    if row and (row["step"] != event.step or value.tag in row):
-                        yield row
-                        row = {}
-                    row |= {"step": event.step, value.tag: number}
+            for step, tag, number in scalars:
+                if row and (row["step"] != step or tag in row):
+                    yield row
+                    row = {}
+                row |= {"step": step, tag: number}
     if row:
         yield row
 
 
-def _scalar(value: Any) -> float | None:
-    if value.HasField("simple_value"):
-        return float(value.simple_value)
-    tensor = value.tensor  # as TensorFlow 2 writes them; the types 1 and 2 are float and double
-    if not value.HasField("tensor") or tensor.tensor_shape.dim or tensor.dtype not in (1, 2):
-        return None
-    packed = struct.iter_unpack("<f" if tensor.dtype == 1 else "<d", tensor.tensor_content)
-    return float(next(iter([*tensor.float_val, *tensor.double_val, *(each[0] for each in packed)]), 0.0))
+def _fields(message: bytes) -> list[tuple[int, Any]]:
+    """A protobuf message's fields by number. TensorBoard's own classes are not used, because installing
+    them makes Lightning log to TensorBoard, where the user's script wrote a CSV before."""
+    from google.protobuf.empty_pb2 import Empty
+    from google.protobuf.message import DecodeError
+    from google.protobuf.unknown_fields import UnknownFieldSet
+
+    try:
+        return [(each.field_number, each.data) for each in UnknownFieldSet(Empty.FromString(message))]
+    except DecodeError as error:
+        raise ValueError(error) from None
+
+
+def _scalars(message: bytes) -> Iterator[tuple[int, str, float]]:
+    """The step, tag and value of each scalar in an event. The numbers are those of TensorBoard's schema."""
+    event = dict(_fields(message))
+    step, summary = event.get(2, 0), event.get(5, b"")
+    for _, each in _fields(summary):
+        value = dict(_fields(each))
+        tag, simple, tensor = value.get(1, b"").decode(), value.get(2), dict(_fields(value.get(8, b"")))
+        if simple is not None:
+            yield step, tag, struct.unpack("<f", struct.pack("<I", simple))[0]
+        elif (form := {1: "<f", 2: "<d"}.get(tensor.get(1, 0))) and not tensor.get(2):
+            # TensorFlow 2 writes a float or double tensor with no shape, in one of three fields.
+            yield step, tag, struct.unpack(form, tensor.get(4) or tensor.get(5) or tensor.get(6) or b"")[0]

@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import math
+import struct
 
 import pytest
 from driving import until
@@ -11,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from omegaconf import OmegaConf
 from tensorboardX import SummaryWriter
+from tensorboardX.proto.summary_pb2 import Summary
 
 import campaign
 from campaign.manifest import marks
@@ -103,6 +105,19 @@ def test_tensorboard_events_give_them_too_also_when_cut_off(tmp_path):
     [path] = (tmp_path / "runs/r/tb").iterdir()
     path.write_bytes(path.read_bytes()[:-6])
     assert read(tmp_path, "tensorboard") == [3, 2]
+
+
+def test_tensorflow_writes_its_scalars_as_tensors(tmp_path):
+    tensors = [
+        {"dtype": "DT_FLOAT", "tensor_content": struct.pack("<f", 3), "tensor_shape": {}},
+        {"dtype": "DT_DOUBLE", "double_val": [0.1]},
+        {"dtype": "DT_FLOAT", "float_val": [7, 7], "tensor_shape": {"dim": [{"size": 2}]}},
+        {"dtype": "DT_FLOAT", "float_val": [0]},
+    ]
+    with SummaryWriter(str(tmp_path / "runs/r/tb")) as writer:
+        for step, tensor in enumerate(tensors):
+            writer.file_writer.add_summary(Summary(value=[{"tag": "loss", "tensor": tensor}]), step)
+    assert read(tmp_path, "tensorboard") == [3, 0.1, 0]
 
 
 def test_correcting_the_source_rescues_the_finished_runs(project):
