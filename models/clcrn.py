@@ -15,8 +15,10 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from campaign_models.graphs import Array, Geometry, LocalMap, local_geometry
+from campaign_models.graphs import Array, Geometry, LocalMap, local_geometry, to_scale
 from campaign_models.gru import Cell, Recurrence, Weights, spread
+
+LEAST_WEIGHT = 0.01  # of an edge in a kernel that is kept positive
 
 
 class EdgeNorm(nn.Module):
@@ -53,8 +55,9 @@ class Kernel(nn.Module):
     decay: Tensor
     gain: Tensor
 
-    def __init__(self, geometry: Geometry, widths: Sequence[int], intended: bool) -> None:
+    def __init__(self, geometry: Geometry, widths: Sequence[int], intended: bool, positive: bool) -> None:
         super().__init__()
+        self.positive = positive
         self.mlp = nn.ModuleList(nn.Linear(*pair) for pair in itertools.pairwise([4, *widths]))
         self.norms = nn.ModuleDict({str(s): EdgeNorm(widths[s]) for s in range(1, len(widths))})
         self.mlp_out = nn.Linear(widths[-1], 1)
@@ -82,7 +85,8 @@ class Kernel(nn.Module):
             z: Tensor = self.mlp[0](self.features.tanh())
             for s, norm in self.norms.items():
                 z = norm(self.mlp[int(s)](z).tanh(), self.edges, stored, updates).tanh()
-            weight: Tensor = self.mlp_out(z).relu().squeeze(-1)
+            z = self.mlp_out(z).squeeze(-1)
+            weight = nn.functional.softplus(z) + LEAST_WEIGHT if self.positive else z.relu()
             centre, offset = self.features.chunk(2, dim=-1)
             rate: Tensor = (self.query(centre) * self.key(centre + offset)).sum(-1).abs()
             return weight * (-rate * self.decay).exp() * self.gain
@@ -115,6 +119,8 @@ class CLCRN(nn.Module):
 
     `kernel="intended"` decays with distance and scales by angle ratio, as the paper does. `batch_statistics`
     evaluates with the kernel that was trained; its statistics are of the geometry, so no data leaks.
+    `scaled` measures that geometry in the network's own units. `positive` replaces the ReLU that ends the
+    kernel, which can shut a station, or all of them, off from the inputs for good.
     """
 
     node: Tensor
@@ -135,6 +141,8 @@ class CLCRN(nn.Module):
         kernel: Literal["published", "intended"] = "published",
         local_map: LocalMap = "plain",
         batch_statistics: bool = False,
+        scaled: bool = False,
+        positive: bool = False,
     ) -> None:
         super().__init__()
         if neighbours < 2 or len(mlp) < 2:
@@ -145,7 +153,7 @@ class CLCRN(nn.Module):
             )
         self.horizon, self.powers, self.batch_statistics = horizon, powers, batch_statistics
         geometry = local_geometry(lonlat, neighbours, local_map)
-        self.kernel = Kernel(geometry, mlp, intended=kernel == "intended")
+        self.kernel = Kernel(to_scale(geometry) if scaled else geometry, mlp, kernel == "intended", positive)
         self.register_buffer("node", torch.randn(len(geometry.neighbours), embedding))  # never trained
         self.lift = nn.Linear(features, embedding)
         self.mix = nn.Linear(2 * embedding + features, width)

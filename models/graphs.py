@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -12,6 +13,7 @@ Array = NDArray[np.float64]
 LocalMap = Literal["plain", "horizon"]
 
 EARTH_RADIUS_KM = 6371.0
+SAME_PLACE_KM = 0.01  # the least length to scale by, for sensors on one mast
 
 
 def _radians(lonlat: ArrayLike) -> Array:
@@ -23,8 +25,9 @@ def _radians(lonlat: ArrayLike) -> Array:
     return np.radians(degrees)
 
 
-def _angles(position: Array) -> Array:
+def great_circle(lonlat: ArrayLike) -> Array:
     """Great-circle distances in radians, [N, N], by the haversine formula."""
+    position = _radians(lonlat)
     half = np.sin((position[:, None] - position) / 2) ** 2
     cos = np.cos(position[:, 1])
     angles: Array = 2 * np.arcsin(np.sqrt((half[..., 1] + np.outer(cos, cos) * half[..., 0]).clip(max=1)))
@@ -33,7 +36,7 @@ def _angles(position: Array) -> Array:
 
 def distance_km(lonlat: ArrayLike) -> Array:
     """Great-circle distances, [N, N]."""
-    return EARTH_RADIUS_KM * _angles(_radians(lonlat))
+    return EARTH_RADIUS_KM * great_circle(lonlat)
 
 
 def dtw(profiles: ArrayLike) -> Array:
@@ -58,18 +61,36 @@ def dtw(profiles: ArrayLike) -> Array:
     return distances
 
 
-def geographic(lonlat: ArrayLike, sigma_km: float = 500.0, cutoff_km: float = 500.0) -> Array:
-    """STGODE's graph of nearby stations, [N, N]."""
+def _nearest(distance: Array) -> NDArray[np.bool_]:
+    """Join each station to its ⌊√N⌋ nearest others, in both directions, so that none is left alone."""
+    others = distance + np.diag(np.full(len(distance), np.inf))
+    places = others.argsort(axis=1, kind="stable").argsort(axis=1)
+    joined: NDArray[np.bool_] = places < min(math.isqrt(len(distance)), len(distance) - 1)
+    return joined | joined.T
+
+
+def geographic(lonlat: ArrayLike, sigma_km: float | None = 500.0, cutoff_km: float | None = 500.0) -> Array:
+    """STGODE's graph of nearby stations, [N, N], with weights exp(-distance² / σ²).
+
+    A scale that is None is taken from the network. The edges then go to each station's nearest others, and
+    σ² is the product of the mean lengths of the edges at the two ends, which keeps a remote station joined.
+    """
     distance = distance_km(lonlat)
-    return np.where(distance < cutoff_km, np.exp(-((distance / sigma_km) ** 2)), 0) * (
-        1 - np.eye(len(distance))
+    edges = (
+        _nearest(distance)
+        if cutoff_km is None
+        else (distance < cutoff_km) & ~np.eye(len(distance), dtype=bool)
     )
+    if sigma_km is not None:
+        return np.where(edges, np.exp(-((distance / sigma_km) ** 2)), 0)
+    spacing = ((distance * edges).sum(1) / edges.sum(1).clip(min=1)).clip(min=SAME_PLACE_KM)
+    return np.where(edges, np.exp(-(distance**2) / np.outer(spacing, spacing)), 0)
 
 
-def semantic(profiles: ArrayLike, epsilon: float = 0.8) -> Array:
-    """STGODE's graph of stations with like daily cycles, [N, N]."""
+def semantic(profiles: ArrayLike, epsilon: float | None = 0.8) -> Array:
+    """STGODE's graph of stations with like daily cycles, [N, N]. With no `epsilon`, the most alike."""
     distance = dtw(profiles)
-    return (distance < epsilon) * (1 - np.eye(len(distance)))
+    return (_nearest(distance) if epsilon is None else distance < epsilon) * (1 - np.eye(len(distance)))
 
 
 def normalised(adjacency: ArrayLike) -> Array:
@@ -93,7 +114,7 @@ class Geometry:
 def local_geometry(lonlat: ArrayLike, neighbours: int, local_map: LocalMap = "plain") -> Geometry:
     """Equal distances are ordered by station number. `neighbours` is cut to N."""
     position = _radians(lonlat)
-    angles = _angles(position)
+    angles = great_circle(lonlat)
     nearest = np.argsort(angles - np.eye(len(angles)), axis=1, kind="stable")[:, :neighbours]
     distance = np.take_along_axis(angles, nearest, axis=1)
     if local_map == "plain":
@@ -104,6 +125,23 @@ def local_geometry(lonlat: ArrayLike, neighbours: int, local_map: LocalMap = "pl
     ratio = np.stack([_angle_ratios(row) for row in np.arctan2(offset[..., 1], offset[..., 0])])
     centre = np.broadcast_to(position[:, None], offset.shape)
     return Geometry(nearest, distance, ratio, np.concatenate([centre, offset], axis=-1))
+
+
+def to_scale(geometry: Geometry) -> Geometry:
+    """The geometry in the network's own units, in place of radians, in which one country is almost a point.
+
+    Distances are in mean edge lengths. Positions and offsets are in radii of the network, from its middle.
+    """
+    position, offset = geometry.features[..., :2], geometry.features[..., 2:]
+    position = (position - position[0] + np.pi) % (2 * np.pi) - np.pi  # in one piece across the date line
+    position = position - position.mean(0)
+    least = SAME_PLACE_KM / EARTH_RADIUS_KM
+    radius = max(np.sqrt((position**2).sum(-1).mean()), least)
+    return replace(
+        geometry,
+        distance=geometry.distance / max(geometry.distance[:, 1:].mean(), least),
+        features=np.concatenate([position, offset], axis=-1) / radius,
+    )
 
 
 def _unit(vectors: Array) -> Array:
