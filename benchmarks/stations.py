@@ -12,7 +12,7 @@ import numpy as np
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from campaign_jobs.metrics import Ranking
-from campaign_jobs.stations import detection, regression
+from campaign_jobs.stations import detection, linear, regression
 from campaign_jobs.stations.prepare import prepare
 from campaign_jobs.stations.variables import SYNTHETIC
 
@@ -32,10 +32,12 @@ def main(source, cache):
     print(f"A later run starts {first / again:,.0f} times faster, from {size / 1e6:,.0f} MB of cache.\n")
 
     starts = data.split.starts("test")
-    timed("four regression baselines, stride 1", lambda: regression.reference(data, "temperature", 1))
-    labels = detection.ahead(data.labels("temperature"), starts)
+    timed("fit one variable's damped anomaly and ridge", lambda: linear.Linear(data, "temperature"))
+    timed("score six regression baselines, stride 1", lambda: regression.reference(data, "temperature", 1))
+    blocks = data.split.blocks(starts)
+    labels = data.split.ahead(data.labels("temperature"), starts)
     scores = np.random.default_rng(0).random(labels.shape, np.float32) + np.float32(0.2) * labels
-    timed("one label's whole summary, stride 1", lambda: detection.detection(scores, labels, 0.5))
+    timed("one label's whole summary, stride 1", lambda: detection.detection(scores, labels, 0.5, blocks))
 
     def ours():
         ranking = Ranking(scores, labels)

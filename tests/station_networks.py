@@ -47,7 +47,7 @@ def execute(kind, folder, seed=42, cache=None, **given):
     from campaign_jobs.stations import train
     from campaign_jobs.training.trainer import finish
 
-    given = {"stride": 7, "max_epochs": 1, "batch_size": 32} | SMALL[given["model"]] | given
+    given = {"stride": 7, "max_epochs": 1, "batch_size": 32} | SMALL.get(given["model"], {}) | given
     params = getattr(task, kind).params.model_validate(given).model_dump(mode="json")
     run = Run(params, seed, folder, cache=cache)
     return run, finish(getattr(train, kind)(run))

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from campaign import InputError
 from campaign_jobs.stations.climate import POOL, SMALL_POOL, Calendar
 from campaign_jobs.stations.network import Floats, Network
+from campaign_jobs.stations.protocol import STUDY, Protocol
 from campaign_jobs.stations.split import PARTS, Split, split_hours, usable
-from campaign_jobs.stations.variables import HOURS_IN, LABELS, TARGETS
+from campaign_jobs.stations.variables import LABELS, TARGETS
 
 PART_NAMES = {"train": "training", "val": "validation", "test": "test"}
 
@@ -53,7 +54,7 @@ def unscorable(values: Floats, split: Split) -> str:
     """The first part in which no window has a value to forecast, or nothing."""
     for part in PARTS:
         hours: slice = getattr(split, part)
-        if np.isnan(values[hours.start + HOURS_IN : hours.stop]).all():
+        if np.isnan(values[hours.start + split.protocol.history : hours.stop]).all():
             return PART_NAMES[part]
     return ""
 
@@ -68,27 +69,37 @@ def _pools(sizes: NDArray[np.int64]) -> Pools:
     )
 
 
-def _pool_notes(pools: dict[str, Pools]) -> list[str]:
+def _pool_notes(pools: dict[str, Pools], ids: NDArray[np.str_], smallest: NDArray[np.int64]) -> list[str]:
+    """`smallest` is each station's smallest pool, over the variables that it has."""
+
+    def where(chosen: NDArray[np.bool_]) -> str:
+        return (
+            "every station"
+            if chosen.all()
+            else f"station{'s' * int(chosen.sum() > 1)} {', '.join(ids[chosen])}"
+        )
+
     notes = []
     if small := max((pool.small for pool in pools.values()), default=0):
         notes.append(
             f"Up to {small:.1%} of a variable's percentile pools (±{POOL[0]} days, ±{POOL[1]} hour) hold "
-            f"under {SMALL_POOL} values, which makes their thresholds noisy. The smallest holds "
-            f"{min(p.smallest for p in pools.values())}."
+            f"under {SMALL_POOL} values, which makes thresholds noisy at {where(smallest < SMALL_POOL)}. "
+            f"The smallest holds {smallest.min()}."
         )
     if empty := max((pool.empty for pool in pools.values()), default=0):
         notes.append(
-            f"Up to {empty:.1%} are empty, because the training hours do not cover the whole calendar. An "
-            "empty pool takes its station's static threshold, so those labels follow the seasons."
+            f"Up to {empty:.1%} are empty, because the training hours do not cover the whole calendar at "
+            f"{where(smallest == 0)}. An empty pool takes its station's static threshold, so those labels "
+            "follow the seasons."
         )
     return notes
 
 
-def assess(network: Network, max_missing: float | None = None) -> Assessment:
+def assess(network: Network, max_missing: float | None = None, protocol: Protocol = STUDY) -> Assessment:
     times = network.times
     parts: list[Part] = []
     try:
-        split = split_hours(times)
+        split = split_hours(times, protocol)
         for part, name in PART_NAMES.items():
             hours = times[getattr(split, part)]
             parts.append(Part(name, stamp(hours[0]), stamp(hours[-1]), len(hours), len(split.starts(part))))
@@ -97,10 +108,12 @@ def assess(network: Network, max_missing: float | None = None) -> Assessment:
         return Assessment(str(error), parts)
 
     calendar = Calendar(times, split.train)
-    pools = {}
+    pools, smallest = {}, np.full(len(network.stations), SMALL_POOL)
     for name in dict.fromkeys(TARGETS + LABELS):
         if not (lacking := unscorable(network.values[name], split)):
-            pools[name] = _pools(calendar.pool_sizes(network.values[name]))
+            sizes = calendar.pool_sizes(network.values[name])
+            pools[name] = _pools(sizes)
+            np.minimum(smallest, sizes.min(axis=(0, 1)), out=smallest, where=sizes.any(axis=(0, 1)))
         elif lacking != PART_NAMES["train"]:
             notes.append(f"The {lacking} hours hold no {name}, so it is not scored.")
     return Assessment(
@@ -109,5 +122,5 @@ def assess(network: Network, max_missing: float | None = None) -> Assessment:
         pools,
         [name for name in TARGETS if name in pools],
         [name for name in LABELS if name in pools],
-        notes + _pool_notes(pools),
+        notes + _pool_notes(pools, np.array([station.id for station in network.stations]), smallest),
     )

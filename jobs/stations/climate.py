@@ -25,20 +25,25 @@ _SEASON_OF_DAY = np.repeat([0, 1, 2, 3, 0], [59, 92, 92, 91, 31])  # DJF, MAM, J
 Labels = NDArray[np.int8]  # 1, 0, and -1 where the value is missing
 
 
+def cells(times: NDArray[np.datetime64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Each hour's place in a table: its day of the year, and its hour of the day."""
+    years = times.astype("datetime64[Y]")
+    day, hour = np.divmod((times - years).astype(np.int64), 24)
+    leap = ((years + 1).astype("datetime64[D]") - years).astype(np.int64) == 366
+    return day - (leap & (day >= 59)), hour
+
+
 class Calendar:
     """A record's hours as cells of the year. `train` is the only part that any table reads."""
 
     def __init__(self, times: NDArray[np.datetime64], train: slice) -> None:
-        years = times.astype("datetime64[Y]")
-        day, self.hour = np.divmod((times - years).astype(np.int64), 24)
-        leap = ((years + 1).astype("datetime64[D]") - years).astype(np.int64) == 366
-        self.day = day - (leap & (day >= 59))
+        self.day, self.hour = cells(times)
         self.train = train
         # Each training hour takes the next free slot of its cell.
-        cells = (self.day * 24 + self.hour)[train]
-        order = np.argsort(cells, kind="stable")
-        self._slot = np.empty_like(cells)
-        self._slot[order] = np.arange(len(cells)) - np.searchsorted(cells[order], cells[order])
+        cell = (self.day * 24 + self.hour)[train]
+        order = np.argsort(cell, kind="stable")
+        self._slot = np.empty_like(cell)
+        self._slot[order] = np.arange(len(cell)) - np.searchsorted(cell[order], cell[order])
 
     def cube(self, values: Floats) -> Floats:
         """The training part of [hours, ...] as [365, 24, ..., slots], padded with NaN."""

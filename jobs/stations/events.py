@@ -8,22 +8,23 @@ from numpy.typing import NDArray
 from campaign_jobs.stations.check import stamp
 from campaign_jobs.stations.climate import Labels
 from campaign_jobs.stations.network import Floats
+from campaign_jobs.stations.split import Split, Starts
 from campaign_jobs.stations.summary import EVENT_LEAD, Event
-from campaign_jobs.stations.variables import HOURS_IN, HOURS_OUT
 
 FEWEST_HOURS = 3
 FEWEST_STATIONS = 5
 LONGEST_GAP = 6
 MARGIN = 18  # hours shown on each side
 MOST_SHOWN = 120
-_BEFORE = HOURS_IN + EVENT_LEAD - 1  # from a window's first hour to the hour that it forecasts at EVENT_LEAD
 
 
 def largest_event(
-    times: NDArray[np.datetime64], test: slice, values: Floats, limits: Floats, labels: Labels
+    times: NDArray[np.datetime64], split: Split, values: Floats, limits: Floats, labels: Labels
 ) -> Event | None:
     """The event with the most labelled station-hours, among the test hours that have a forecast."""
-    first, stop = test.start + _BEFORE, test.stop - (HOURS_OUT - EVENT_LEAD)
+    test, lead = split.test, min(EVENT_LEAD, split.protocol.horizon)
+    forecast = split.issued(split.starts("test")) + lead
+    first, stop = int(forecast[0]), int(forecast[-1]) + 1
     counts = (labels == 1).sum(1)
     reporting = int((labels[test] >= 0).any(0).sum())
     hours = first + np.flatnonzero(counts[first:stop] >= min(FEWEST_STATIONS, max(1, (reporting + 1) // 2)))
@@ -37,6 +38,7 @@ def largest_event(
     shown = slice(start, min(stop, span.stop + MARGIN, start + MOST_SHOWN))
     return Event(
         station=station,
+        lead=lead,
         start=start,
         first=stamp(times[start]),
         begins=span.start - start,
@@ -48,6 +50,6 @@ def largest_event(
     )
 
 
-def event_starts(event: Event) -> NDArray[np.int64]:
-    """The windows that forecast an event's hours at EVENT_LEAD."""
-    return event.start - _BEFORE + np.arange(len(event.observed))
+def event_starts(event: Event, history: int) -> Starts:
+    """The windows that forecast an event's hours at its lead."""
+    return event.start - (history - 1 + event.lead) + np.arange(len(event.observed))

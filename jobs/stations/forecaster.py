@@ -1,4 +1,4 @@
-"""One of the four models, joined to a prepared data set and the trainer."""
+"""A run's model, joined to a prepared data set and the trainer."""
 
 from __future__ import annotations
 
@@ -13,46 +13,39 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from campaign import Diverged
+from campaign_jobs.stations import architectures
 from campaign_jobs.stations.events import event_starts
 from campaign_jobs.stations.prepare import Prepared
+from campaign_jobs.stations.protocol import Protocol
 from campaign_jobs.stations.regression import daily_profiles
-from campaign_jobs.stations.summary import EVENT_LEAD
 from campaign_jobs.stations.task import StationParams
-from campaign_jobs.stations.variables import HOURS_IN, HOURS_OUT, WINDOW
 from campaign_jobs.training.trainer import Fit, Trainer
-from campaign_models import graphs
-from campaign_models.agcrn import AGCRN
 from campaign_models.clcrn import CLCRN
-from campaign_models.mtgode import MTGODE
-from campaign_models.stgode import STGODE
 
 
 def build_model(params: StationParams, data: Prepared, variables: Sequence[str]) -> nn.Module:
-    """A model with a channel for each of `variables`, or more if `channels` says so."""
-    _, stations, features = data.inputs.shape
-    lonlat = np.array([(station.longitude, station.latitude) for station in data.dataset.stations])
-    options: dict[str, Any] = params.options | {
-        "horizon": HOURS_OUT,
-        "outputs": max(len(variables), params.channels or 0),
-    }
-    if params.model == "agcrn":
-        return AGCRN(stations, features, **options)
-    if params.model == "clcrn":
-        return CLCRN(lonlat, features, **options)
-    if params.model == "mtgode":
-        return MTGODE(stations, features, **options)
-    geographic = graphs.geographic(lonlat, options.pop("sigma_km"), options.pop("cutoff_km"))
-    profiles = np.stack([daily_profiles(data, variable) for variable in variables], axis=-1)
-    semantic = graphs.semantic(np.nan_to_num(profiles), options.pop("epsilon"))
-    return STGODE(geographic, semantic, features, history=HOURS_IN, **options)
+    """A model for this data set, with a channel for each of `variables`."""
+    return architectures.build(
+        params,
+        data.dataset.stations,
+        data.with_features(params.features, slice(1)).shape[-1],
+        len(variables),
+        profiles=lambda: np.stack([daily_profiles(data, variable) for variable in variables], axis=-1),
+    )
 
 
 @lru_cache(maxsize=1)  # the seeds in one process share it
 def _resident(
-    folder: Path, variables: tuple[str, ...], labels: bool, device: torch.device
+    folder: Path,
+    protocol: Protocol,
+    features: tuple[str, ...],
+    variables: tuple[str, ...],
+    labels: bool,
+    device: torch.device,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Inputs, targets with 0 in their gaps, and the targets' mask: each [hours, stations, channels]."""
-    data = Prepared(folder)
+    data = Prepared(folder, protocol)
     if labels:
         targets = np.stack([data.labels(variable) for variable in variables], axis=-1)
         seen = targets >= 0
@@ -60,7 +53,9 @@ def _resident(
         targets = np.stack([data.z_scores(variable) for variable in variables], axis=-1)
         seen = ~np.isnan(targets)
     targets[~seen] = 0
-    x, y, mask = (torch.from_numpy(array).to(device) for array in (data.inputs, targets, seen))
+    x, y, mask = (
+        torch.from_numpy(array).to(device) for array in (data.with_features(features), targets, seen)
+    )
     return x, y, mask
 
 
@@ -71,19 +66,23 @@ class Forecaster:
         self, trainer: Trainer, params: StationParams, data: Prepared, variables: Sequence[str], labels: bool
     ) -> None:
         self.trainer, self.params, self.data, self.variables = trainer, params, data, tuple(variables)
-        self.inputs, self.targets, self.seen = _resident(data.folder, self.variables, labels, trainer.device)
-        hours = torch.arange(WINDOW, device=trainer.device)
-        self.past, self.future = hours[:HOURS_IN], hours[HOURS_IN:]
+        self.labels = labels
+        self.inputs, self.targets, self.seen = _resident(
+            data.folder, data.protocol, tuple(params.features), self.variables, labels, trainer.device
+        )
+        hours = torch.arange(data.protocol.window, device=trainer.device)
+        self.past, self.future = hours[: params.history], hours[params.history :]
         self.model = trainer.build(lambda: build_model(params, data, variables))
         self.milliseconds = np.nan  # a window, in the last prediction
 
     @property
     def cost(self) -> dict[str, Any]:
-        """The model's size, and the speed of its last prediction."""
+        """The model's size, its graphs' edges, and the speed of its last prediction."""
         device = self.trainer.device
         return {
             "parameters": sum(weight.numel() for weight in self.model.parameters() if weight.requires_grad),
             "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU",
+            "edges": architectures.edges(self.model),
             "inference_ms": self.milliseconds,
         }
 
@@ -102,6 +101,8 @@ class Forecaster:
         train, val = (
             torch.from_numpy(self.data.split.starts(p, self.params.stride)) for p in ("train", "val")
         )
+        for graph, count in architectures.edges(self.model).items():
+            print(f"The {graph} graph has {count} edges.", flush=True)
         if kernel := self._kernel():
             print(f"The kernel starts with {kernel['live_kernel']} positive entries.", flush=True)
         return self.trainer.fit(self.model, loss, train, val, extras=self._kernel)
@@ -119,12 +120,15 @@ class Forecaster:
         if output.is_cuda:
             torch.cuda.synchronize()
         self.milliseconds = 1000 * (time.perf_counter() - began) / len(starts)
+        if not output.isfinite().all():
+            raise Diverged("The best weights give forecasts that are not finite.")
         return output.movedim(-1, 0).contiguous().cpu().numpy()
 
     def events(self, then: Callable[[Tensor], Tensor]) -> dict[str, NDArray[np.float32]]:
         """The output over each variable's event, at its station and lead."""
         return {
-            variable: self.predict(event_starts(event), then)[channel, :, EVENT_LEAD - 1, event.station]
+            variable: self.predict(starts, then)[channel, :, event.lead - 1, event.station]
             for channel, variable in enumerate(self.variables)
             if (event := self.data.dataset.events.get(variable))
+            for starts in [event_starts(event, self.params.history)]
         }

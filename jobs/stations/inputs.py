@@ -2,16 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 from campaign_jobs.metrics import masked_mean
-from campaign_jobs.stations.network import Floats, Network
+from campaign_jobs.stations import seasons
+from campaign_jobs.stations.climate import cells
+from campaign_jobs.stations.network import Floats, Network, Station
+from campaign_jobs.stations.variables import LABELS, VARIABLES
+from campaign_models.graphs import great_circle
+
+Channels = NDArray[np.float32]  # [hours, stations, channels]
 
 CLIP = 10
 NEIGHBOURS = 5
 OLDEST = 6  # hours that a station's own last observation may stand in
 NEAREST = 1e-6  # radians, about 6 m: two sensors on one mast still get a finite weight
+SCALED = tuple(name for name in VARIABLES if name != "wind_direction")
+_TABLES = ("moments", "normals", "thresholds")
 
 
 def scaler(train: Floats) -> tuple[Floats, Floats]:
@@ -23,12 +35,14 @@ def scaler(train: Floats) -> tuple[Floats, Floats]:
     return mean, np.where(np.fmax.reduce(train) == np.fmin.reduce(train), 1, sd)
 
 
+def positions(stations: Sequence[Station]) -> Floats:
+    """[stations, 2]: longitude and latitude."""
+    return np.array([(station.longitude, station.latitude) for station in stations])
+
+
 def neighbour_weights(network: Network) -> Floats:
     """[to, from]: 1/distance² along great circles for each station's nearest others, and 0 for the rest."""
-    lat, lon = np.radians([(station.latitude, station.longitude) for station in network.stations]).T
-    half = np.sin((lat[:, None] - lat) / 2) ** 2
-    half += np.outer(np.cos(lat), np.cos(lat)) * np.sin((lon[:, None] - lon) / 2) ** 2
-    distance = np.maximum(2 * np.arcsin(np.sqrt(half.clip(0, 1))), NEAREST)
+    distance = np.maximum(great_circle(positions(network.stations)), NEAREST)
     np.fill_diagonal(distance, np.inf)
     places = distance.argsort(axis=1, kind="stable").argsort(axis=1)
     return np.where(places < NEIGHBOURS, distance**-2, 0)
@@ -47,17 +61,89 @@ def fill(z: Floats, weights: Floats) -> Floats:
     return filled
 
 
-def model_inputs(network: Network, train: slice, degrees: bool = False) -> NDArray[np.float32]:
-    """[hours, stations, features]. Wind direction is a sine and a cosine, or else plain `degrees`."""
+def _filled(series: Iterable[Floats], network: Network) -> Channels:
     weights = neighbour_weights(network)
-    features = []
-    for name, values in network.values.items():
-        if name == "wind_direction" and not degrees:
-            # A station that never reports a direction has none in a calm either.
-            calm = (network.values["wind_speed"] == 0) & ~np.isnan(values[train]).all(0)
-            series = [np.where(calm, 0, part(np.radians(values))) for part in (np.sin, np.cos)]
-        else:
-            mean, sd = scaler(values[train])
-            series = [((values - mean) / sd).clip(-CLIP, CLIP)]
-        features += [fill(z, weights).astype(np.float32) for z in series]
-    return np.stack(features, axis=-1)
+    return np.stack([fill(z, weights).astype(np.float32) for z in series], axis=-1)
+
+
+@dataclass(frozen=True)
+class Scalers:
+    """All that the training hours fix about a model's inputs. With it, any hours can be put in their form."""
+
+    moments: dict[str, Floats]  # [2, stations], the mean and SD of each variable; NaN where it is untrained
+    normals: dict[str, Floats]  # [terms, stations], the weights of `seasons.terms` for a variable's z-score
+    thresholds: dict[str, Floats]  # [365, 24, stations], above which a value is extreme
+    seasonal: bool  # whether training saw all seasons, so that a model may be told the time of year
+
+    @classmethod
+    def fit(cls, network: Network, train: slice, thresholds: dict[str, Floats]) -> Scalers:
+        times = network.times[train]
+        moments = {name: np.stack(scaler(values[train])) for name, values in network.values.items()}
+        normals = {
+            name: seasons.fit(times, (network.values[name][train] - mean) / sd)
+            for name in SCALED
+            for mean, sd in [moments[name]]
+        }
+        return cls(moments, normals, thresholds, seasons.covered(times))
+
+    def z_scores(self, variable: str, values: Floats) -> Floats:
+        mean, sd = self.moments[variable]
+        return np.asarray((values - mean) / sd)
+
+    def normal(self, variable: str, times: NDArray[np.datetime64]) -> Floats:
+        """[hours, stations]: the z-score that is usual at that time of day and year."""
+        return seasons.terms(times) @ self.normals[variable]
+
+    def threshold(self, variable: str, times: NDArray[np.datetime64]) -> Floats:
+        """[hours, stations], in the variable's unit."""
+        return self.thresholds[variable][cells(times)]
+
+    def observations(self, network: Network, degrees: bool) -> Channels:
+        """A channel for each variable. Wind direction is a sine and a cosine, or else plain `degrees`."""
+
+        def series() -> Iterator[Floats]:
+            # What a station did not report in training is not read later either.
+            untrained = {name: np.isnan(mean) for name, (mean, _) in self.moments.items()}
+            for name in VARIABLES:
+                values = network.values[name]
+                if name == "wind_direction" and not degrees:
+                    calm = (network.values["wind_speed"] == 0) & ~untrained["wind_speed"]
+                    for part in (np.sin, np.cos):
+                        yield np.where(untrained[name], np.nan, np.where(calm, 0, part(np.radians(values))))
+                else:
+                    yield self.z_scores(name, values).clip(-CLIP, CLIP)
+
+        return _filled(series(), network)
+
+    def anomalies(self, network: Network) -> Channels:
+        """A channel for each of SCALED: its z-score less the normal."""
+        series = (self.z_scores(v, network.values[v]) - self.normal(v, network.times) for v in SCALED)
+        return _filled((z.clip(-CLIP, CLIP) for z in series), network)
+
+    def features(self, names: Sequence[str], times: NDArray[np.datetime64], anomalies: Channels) -> Channels:
+        """The channels that follow the observations, in the order of `task.FEATURES`."""
+        channels = [anomalies[..., :0]]
+        if "calendar" in names:
+            clock = seasons.clock(times, self.seasonal)
+            channels.append(np.broadcast_to(clock[:, None], (*anomalies.shape[:2], clock.shape[1])))
+        if "anomaly" in names:
+            channels.append(anomalies)
+        if "threshold" in names:
+            for name in (name for name in LABELS if name in self.thresholds):
+                gap = self.z_scores(name, self.threshold(name, times)) - self.normal(name, times)
+                excess = anomalies[..., SCALED.index(name)] - np.nan_to_num(gap).clip(-CLIP, CLIP)
+                channels.append(excess[..., None])
+        return np.concatenate(channels, axis=-1, dtype=np.float32)
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        """Flat, for an .npz file."""
+        tables = {f"{kind}.{name}": table for kind in _TABLES for name, table in getattr(self, kind).items()}
+        return tables | {"seasonal": np.array(self.seasonal)}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> Scalers:
+        moments, normals, thresholds = (
+            {name: arrays[f"{kind}.{name}"] for name in VARIABLES if f"{kind}.{name}" in arrays}
+            for kind in _TABLES
+        )
+        return cls(moments, normals, thresholds, bool(arrays["seasonal"]))

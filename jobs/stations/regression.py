@@ -8,23 +8,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from campaign_jobs.metrics import mae, masked_mean, ratio
+from campaign_jobs.stations import linear
 from campaign_jobs.stations.network import Floats
 from campaign_jobs.stations.prepare import Prepared
+from campaign_jobs.stations.split import Starts
 from campaign_jobs.stations.summary import Errors, Reference
-from campaign_jobs.stations.variables import HOURS_IN, HOURS_OUT
 
-Forecast = Callable[[int], Floats]  # from a lead, 1 to 48, to [windows, stations] in the target's unit
+Forecast = Callable[[int], Floats]  # from a lead, counted from 1, to [windows, stations] in the target's unit
 
 
-def errors(
-    data: Prepared, target: str, starts: NDArray[np.int64], forecast: Forecast, gaps: bool = False
-) -> Errors:
+def errors(data: Prepared, target: str, starts: Starts, forecast: Forecast, gaps: bool = False) -> Errors:
     """Reduce a forecast lead by lead. With `gaps`, a NaN forecast is skipped, as a missing observation is."""
     values, limit = data.values(target), data.static(target)
-    sums = np.empty((6, HOURS_OUT, len(limit)))
+    now, horizon = data.split.issued(starts), data.protocol.horizon
+    sums = np.empty((6, horizon, len(limit)))
+    by_window = np.zeros((2, len(starts)))
     peaks = np.full((2, len(starts), len(limit)), -np.inf)
-    for lead in range(1, HOURS_OUT + 1):
-        observed = values[starts + HOURS_IN - 1 + lead]
+    for lead in range(1, horizon + 1):
+        observed = values[now + lead]
         predicted = forecast(lead)
         error = predicted - observed
         counted = ~np.isnan(error if gaps else observed)
@@ -33,6 +34,7 @@ def errors(
         size = np.abs(error)
         terms = (counted, size, error**2, extreme, size * extreme, error * extreme)
         sums[:, lead - 1] = [term.sum(0) for term in terms]
+        by_window += [size.sum(1), counted.sum(1)]
         for peak, series in zip(peaks, (predicted, observed), strict=True):
             np.maximum(peak, series, out=peak, where=counted)
 
@@ -41,6 +43,7 @@ def errors(
     others = count.sum(0) - extremes
     normalised = np.where(count > 0, squared / data.scaler(target)[1] ** 2, 0)
     peaked = peaks[1] > limit
+    block_error, block_count = (np.bincount(data.split.blocks(starts), row).tolist() for row in by_window)
     return Errors(
         mae=ratio(absolute.sum(), count.sum()),
         rmse=ratio(squared.sum(), count.sum()) ** 0.5,
@@ -53,6 +56,9 @@ def errors(
         other_mae=masked_mean(ratio(absolute.sum(0) - on_extremes, others), others > 0),
         extreme_bias=ratio(signed.sum(), extremes.sum()),
         peak_error=mae(peaks[0][peaked], peaks[1][peaked]),
+        extreme_station_bias=masked_mean(ratio(signed, extremes), extremes > 0),
+        block_error=block_error,
+        block_count=block_count,
     )
 
 
@@ -64,39 +70,63 @@ def valid_horizon(nrmse: Sequence[float], limit: float) -> float:
     return len(nrmse)
 
 
-def baselines(data: Prepared, target: str, starts: NDArray[np.int64]) -> dict[str, Forecast]:
+def in_units(data: Prepared, target: str, z: NDArray[np.float32]) -> Forecast:
+    """From z-scores [windows, leads, stations]."""
+    mean, sd = data.scaler(target)
+    # Most rain forecasts lie about 0, and half of their error would come from the impossible side.
+    least = 0 if target == "precipitation" else -np.inf
+    return lambda lead: np.maximum(z[:, lead - 1] * sd + mean, least)
+
+
+def simple_baselines(data: Prepared, target: str, starts: Starts) -> dict[str, Forecast]:
     values, mean = data.values(target), data.scaler(target)[0]
-    now = starts + HOURS_IN - 1
+    now = data.split.issued(starts)
     pooled = data.calendar.pool_means(values)
     usual = data.calendar.along(np.where(np.isnan(pooled), mean, pooled))
-    return {
+    forecasts: dict[str, Forecast] = {
         "persistence": lambda lead: values[now],
         "seasonal_naive": lambda lead: values[now - (-lead % 24)],
         "training_mean": lambda lead: mean,
         "calendar_mean": lambda lead: usual[now + lead],
     }
+    if target == "precipitation":
+        forecasts["dry"] = lambda lead: np.zeros_like(mean)
+    return forecasts
+
+
+def baselines(data: Prepared, target: str, starts: Starts) -> dict[str, Forecast]:
+    fitted = linear.Linear(data, target)
+    return simple_baselines(data, target, starts) | {
+        name: in_units(data, target, fitted.z_scores(name, starts)) for name in linear.NAMES
+    }
 
 
 def reference(data: Prepared, target: str, stride: int) -> Reference:
-    starts = data.split.starts("test", stride)
+    def scored(part: str) -> dict[str, Errors]:
+        starts = data.split.starts(part, stride)
+        forecasts = baselines(data, target, starts)
+        return {name: errors(data, target, starts, forecasts[name], gaps=True) for name in forecasts}
+
     train = data.values(target)[data.split.train]
+    validation = {name: found.mae for name, found in scored("val").items()}
     return Reference(
         dataset=data.dataset,
+        history=data.protocol.history,
+        horizon=data.protocol.horizon,
         stride=stride,
-        windows=len(starts),
+        windows=len(data.split.starts("test", stride)),
         train_range=np.nanmax(train) - np.nanmin(train),
-        baselines={
-            name: errors(data, target, starts, forecast, gaps=True)
-            for name, forecast in baselines(data, target, starts).items()
-        },
+        baselines=scored("test"),
+        validation=validation,
+        best_baseline=min(validation, key=lambda name: np.nan_to_num(validation[name], nan=np.inf)),
     )
 
 
-def constant_loss(data: Prepared, target: str, starts: NDArray[np.int64]) -> float:
+def constant_loss(data: Prepared, target: str, starts: Starts) -> float:
     """The loss, on these windows, of the better constant forecast: each station's training mean or median."""
     z = data.z_scores(target)
     z = z[:, ~np.isnan(data.scaler(target)[0])]
-    uses = np.bincount((starts[:, None] + HOURS_IN + np.arange(HOURS_OUT)).ravel())
+    uses = np.bincount(data.split.ahead(np.arange(len(z)), starts).ravel())
     hours = np.flatnonzero(uses)
     total = uses[hours] @ (~np.isnan(z[hours])).sum(1)
     constants = (0, np.nanmedian(z[data.split.train], axis=0))

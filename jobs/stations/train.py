@@ -1,19 +1,23 @@
-"""What a run of each task does: train, test the best weights, and leave a summary."""
+"""What a run of each task does: train, test the best weights, and leave a summary and a saved model."""
 
 from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Generator, Iterable
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from campaign import Diverged, InputError, Run
+from campaign import InputError, Run
+from campaign_jobs.cache import cached
 from campaign_jobs.metrics import Ranking
 from campaign_jobs.stations import detection as detecting
 from campaign_jobs.stations import regression as regressing
+from campaign_jobs.stations.calibration import calibrated
+from campaign_jobs.stations.detection import defined_mean
 from campaign_jobs.stations.forecaster import Forecaster
 from campaign_jobs.stations.prepare import Prepared, prepare
 from campaign_jobs.stations.summary import REFERENCE, SUMMARY, Reference, Summary
@@ -26,36 +30,46 @@ COLLAPSED_ROC_AUC = 0.52
 Metrics = dict[str, float]
 
 
+def prepared(params: StationParams, cache: Path) -> Prepared:
+    return prepare(
+        params.data, cache, params.max_missing, params.wind_direction == "degrees", params.protocol
+    )
+
+
 def _prepared(run: Run, params: StationParams) -> Prepared:
-    data = prepare(params.data, run.cache, params.max_missing, params.wind_direction == "degrees")
+    data = prepared(params, run.cache)
     for note in data.dataset.assessment.notes:
         print(note, file=sys.stderr)  # which never fails to encode
     return data
 
 
-def _leave_reference(run: Run, data: Prepared, name: str, compute: Callable[[], Reference]) -> Reference:
+def _leave_reference(run: Run, data: Prepared, target: str | None, stride: int) -> Reference:
     """Copy the baselines into the run's folder, so that a report needs neither the data nor the cache."""
-    cached = data.folder / f"{name}.json"
-    try:
-        reference = Reference.read(cached)
-    except (OSError, ValueError):
-        reference = compute()
-        reference.write(cached)
+
+    def compute(folder: Path) -> None:
+        found = regressing.reference(data, target, stride) if target else detecting.reference(data, stride)
+        found.write(folder / REFERENCE)
+
+    reference = cached(
+        run.cache,
+        "stations-baselines",
+        inputs=[data.folder.name, target, stride],
+        code=(regressing if target else detecting).__name__,
+        build=compute,
+        load=lambda folder: Reference.read(folder / REFERENCE),
+    )
     reference.write(run.dir / REFERENCE)
     return reference
 
 
 def _nothing_to_learn(run: Run, data: Prepared, what: str, metric: str) -> Metrics:
     """A variable that the network lacks is no failure: its cells stay blank, and the report says why."""
-    Reference(dataset=data.dataset, stride=1, windows=0).write(run.dir / REFERENCE)
+    history, horizon = data.protocol.history, data.protocol.horizon
+    Reference(dataset=data.dataset, history=history, horizon=horizon, stride=1, windows=0).write(
+        run.dir / REFERENCE
+    )
     run.flag("no_data", f"Not trained: the data set lacks {what} in training, validation or test.")
     return {metric: math.nan}
-
-
-def _checked(forecasts: np.ndarray) -> np.ndarray:
-    if not np.isfinite(forecasts).all():
-        raise Diverged("The best weights give forecasts that are not finite.")
-    return forecasts
 
 
 def _judge(run: Run, fit: Fit, collapsed: bool, evidence: str) -> None:
@@ -75,16 +89,11 @@ def _training_metrics(fit: Fit) -> Metrics:
     }
 
 
-def _defined_mean(values: Iterable[float]) -> float:
-    defined = [value for value in values if not math.isnan(value)]
-    return sum(defined) / len(defined) if defined else math.nan
-
-
 def regression(run: Run) -> Generator[None, None, Metrics]:
     params = RegressionParams.model_validate(run.params)
     target, stride = params.target, params.test_stride or params.stride
     data = _prepared(run, params)
-    if target not in data.dataset.assessment.targets:
+    if target not in data.dataset.assessment.pools:
         return _nothing_to_learn(run, data, target, "test_mae")
     forecaster = Forecaster(Trainer(run, params), params, data, [target], labels=False)
     fit = yield from forecaster.fit(lambda output, truth: (output - truth).abs())
@@ -95,6 +104,7 @@ def regression(run: Run) -> Generator[None, None, Metrics]:
     evidence = f"Best validation loss {fit.val_loss:.4f}, against {constant:.4f} for a constant forecast."
     _judge(run, fit, fit.val_loss >= COLLAPSED_LOSS * constant, evidence)
 
+    saved = calibrated(forecaster)
     mean, sd = data.scaler(target)
     events = {
         name: (z * sd[at] + mean[at]).tolist()
@@ -102,20 +112,20 @@ def regression(run: Run) -> Generator[None, None, Metrics]:
         for at in [data.dataset.events[name].station]
     }
     starts = data.split.starts("test", stride)
-    z = _checked(forecaster.predict(starts, torch.positive))[0]
-    errors = regressing.errors(data, target, starts, lambda lead: z[:, lead - 1] * sd + mean)
+    z = forecaster.predict(starts, torch.positive)[0]
+    errors = regressing.errors(data, target, starts, regressing.in_units(data, target, z))
     if math.isnan(errors.mae):
         raise InputError(
             f"No test window at stride {stride} holds a value of {target}. Use a smaller stride."
         )
-    reference = _leave_reference(
-        run, data, f"{target}-{stride}", lambda: regressing.reference(data, target, stride)
-    )
+    reference = _leave_reference(run, data, target, stride)
+    saved.write(run.dir)
     Summary(**forecaster.cost, events=events, errors=errors).write(run.dir / SUMMARY)
     return {
         "test_mae": errors.mae,
         "test_rmse": errors.rmse,
         "test_extreme_mae": errors.extreme_mae,
+        "baseline_mae": reference.baselines[str(reference.best_baseline)].mae,
         "persistence_mae": reference.baselines["persistence"].mae,
         **_training_metrics(fit),
     }
@@ -129,8 +139,9 @@ def detection(run: Run) -> Generator[None, None, Metrics]:
         return _nothing_to_learn(run, data, "every labelled variable", "test_pr_auc")
     trainer = Trainer(run, params)
     forecaster = Forecaster(trainer, params, data, labels, labels=True)
-    rates = [detecting.train_rate(data, label) for label in labels]
-    weights = torch.tensor([(1 - rate) / rate if rate else 1.0 for rate in rates], device=trainer.device)
+    weights = torch.tensor(
+        [detecting.positive_weight(data, label) for label in labels], device=trainer.device
+    )
     fit = yield from forecaster.fit(
         lambda logits, truth: binary_cross_entropy_with_logits(
             logits, truth, pos_weight=weights, reduction="none"
@@ -141,8 +152,8 @@ def detection(run: Run) -> Generator[None, None, Metrics]:
 
     def scored(part: str) -> Iterable[tuple[str, tuple[detecting.Scores, np.ndarray]]]:
         starts = data.split.starts(part, stride)
-        for label, scores in zip(labels, _checked(forecaster.predict(starts, torch.sigmoid)), strict=True):
-            yield label, (scores, detecting.ahead(data.labels(label), starts))
+        for label, scores in zip(labels, forecaster.predict(starts, torch.sigmoid), strict=True):
+            yield label, (scores, data.split.ahead(data.labels(label), starts))
 
     thresholds, val_pr, val_roc = {}, [], []
     for label, pairs in scored("val"):
@@ -157,16 +168,23 @@ def detection(run: Run) -> Generator[None, None, Metrics]:
     if run.stopping:  # scoring takes a while, and starts again from the saved weights
         return {}
 
+    saved = calibrated(forecaster)
     events = {name: scores.tolist() for name, scores in forecaster.events(torch.sigmoid).items()}
-    tests = {label: detecting.detection(*pairs, thresholds[label]) for label, pairs in scored("test")}
-    reference = _leave_reference(run, data, f"detection-{stride}", lambda: detecting.reference(data, stride))
+    blocks = data.split.blocks(data.split.starts("test", stride))
+    tests = {label: detecting.detection(*pairs, thresholds[label], blocks) for label, pairs in scored("test")}
+    reference = _leave_reference(run, data, None, stride)
+    saved.write(run.dir)
     Summary(**forecaster.cost, events=events, labels=tests).write(run.dir / SUMMARY)
-    calendar = (label.baselines["calendar"].pooled.pr_auc for label in reference.labels.values())
+
+    def baseline(name: str) -> float:
+        return defined_mean(label.baselines[name].pooled.pr_auc for label in reference.labels.values())
+
     return {
-        "test_pr_auc": _defined_mean(test.pooled.pr_auc for test in tests.values()),
-        "test_roc_auc": _defined_mean(test.pooled.roc_auc for test in tests.values()),
+        "test_pr_auc": defined_mean(test.pooled.pr_auc for test in tests.values()),
+        "test_roc_auc": defined_mean(test.pooled.roc_auc for test in tests.values()),
         **{f"test_pr_auc_{label}": test.pooled.pr_auc for label, test in tests.items()},
-        "calendar_pr_auc": _defined_mean(calendar),
-        "val_pr_auc": _defined_mean(val_pr),
+        "baseline_pr_auc": baseline(str(reference.best_baseline)),
+        "calendar_pr_auc": baseline("calendar"),
+        "val_pr_auc": defined_mean(val_pr),
         **_training_metrics(fit),
     }

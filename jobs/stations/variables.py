@@ -12,9 +12,8 @@ VARIABLES = tuple(UNITS)
 TARGETS = ("temperature", "pressure", "humidity", "wind_speed")
 LABELS = ("temperature", "precipitation", "humidity", "wind_speed")
 
-HOURS_IN = 12
+HOURS_IN = 12  # the study's, and the defaults of `history` and `horizon`
 HOURS_OUT = 48
-WINDOW = HOURS_IN + HOURS_OUT
 LEADS = (3, 6, 9, 12, 24, 48)  # the leads that the study tabulates
 
 SYNTHETIC = "builtin:synthetic"  # the value of `data` that names the made-up network

@@ -81,8 +81,11 @@ def test_the_split_and_pools(knmi):
 
 @pytest.mark.parametrize("target", ERRORS)
 def test_baselines(knmi, target):
-    found = regression.reference(knmi, target, stride=1).baselines
     starts = knmi.split.starts("test")
+    found = {
+        name: regression.errors(knmi, target, starts, forecast, gaps=True)
+        for name, forecast in regression.simple_baselines(knmi, target, starts).items()
+    }
     cell = knmi.calendar.along(knmi.calendar.pool_means(knmi.values(target), (0, 0)))
     found["cell_mean"] = regression.errors(
         knmi, target, starts, lambda lead: cell[starts + 11 + lead], gaps=True
@@ -95,6 +98,20 @@ def test_baselines(knmi, target):
         assert at_leads(errors.mae_at) == near([1.487, 2.511, 3.198, 3.502, 2.245, 2.826])
         assert (errors.mae, errors.extreme_mae, errors.other_mae) == near((3.010, 5.542, 2.875))
         assert [regression.valid_horizon(errors.nrmse_at, limit) for limit in (0.3, 0.5)] == [2, 5]
+
+
+def test_the_fitted_baselines_are_as_good_as_independent_ones(knmi):
+    """On every 7th window. Humidity is the variable whose anomalies vary most in size through the day."""
+    starts = knmi.split.starts("test", 7)
+    forecasts = regression.baselines(knmi, "humidity", starts)
+    for name, independent in {"damped_anomaly": 7.667, "ridge": 7.418}.items():
+        assert (
+            0.95 * independent
+            < regression.errors(knmi, "humidity", starts, forecasts[name]).mae
+            < independent
+        )
+    chances = detection.baselines(knmi, "humidity")["damped_anomaly"](starts)
+    assert 0.092 < Ranking(chances, knmi.split.ahead(knmi.labels("humidity"), starts)).pr_auc < 0.11
 
 
 def counts(knmi, labels):

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import types
 
 import numpy as np
 import pytest
@@ -12,9 +13,10 @@ from campaign import InputError, Run
 from campaign_jobs.stations import detection, forecaster, regression, train
 from campaign_jobs.stations.prepare import prepare
 from campaign_jobs.stations.summary import Reference, Summary
-from campaign_jobs.stations.task import RegressionParams, StationParams
+from campaign_jobs.stations.task import FEATURES, RegressionParams, StationParams
 from campaign_jobs.stations.variables import LABELS, SYNTHETIC
 from campaign_jobs.training.trainer import Trainer, finish
+from campaign_models.mixer import Mixer
 
 
 @pytest.fixture(scope="module")
@@ -52,6 +54,15 @@ def test_defaults_follow_the_model_and_resolve_to_themselves():
         ({"model": "mtgode", "width": 30}, "multiple of 4"),
         ({"model": "stgode", "solver": "rk4", "cuda_graphs": True}, "cannot run with cuda_graphs"),
         ({"stride": 0}, "greater than 0"),
+        ({"model": "agcrm"}, "not one of agcrn, clcrn, mtgode, stgode"),
+        ({"model": "nets/mine.py:Net"}, "package.module:Class"),
+        ({"model": "mine:Net", "width": 8}, "go in model_options"),
+        ({"model": "mine:Net", "model_options": {"horizon": 3}}, "cannot set horizon"),
+        ({"model_options": {"width": 8}}, "for your own model"),
+        ({"model": "mtgode", "history": 48}, "time_steps of 8 or more"),
+        ({"split": ["2021-01-01", "2020-01-01"]}, "must begin later"),
+        ({"features": ["moon"]}, "'calendar', 'anomaly' or 'threshold'"),
+        ({"horizon": 721}, "less than or equal to 720"),
     ],
 )
 def test_bad_parameters_are_refused(tmp_path, monkeypatch, given, cause):
@@ -81,11 +92,11 @@ def test_the_studys_parameter_counts(tmp_path):
 def test_regression_scores_only_observed_targets_in_physical_units(tmp_path, source, model):
     run, metrics = execute("regression", tmp_path, data=source, model=model)
     data, [(val, z_val), (test, z_test)] = restored(run, ["temperature"], labels=False)
-    truth = detection.ahead(data.z_scores("temperature"), val)
+    truth = data.split.ahead(data.z_scores("temperature"), val)
     assert metrics["val_loss"] == pytest.approx(np.nanmean(np.abs(z_val[0] - truth)), rel=1e-5)
 
     mean, sd = data.scaler("temperature")
-    observed = detection.ahead(data.values("temperature"), test)
+    observed = data.split.ahead(data.values("temperature"), test)
     error = z_test[0] * sd + mean - observed
     assert metrics["test_mae"] == pytest.approx(np.nanmean(np.abs(error)))
     assert metrics["test_rmse"] == pytest.approx(np.nanmean(error**2) ** 0.5)
@@ -121,7 +132,7 @@ def test_detection_weights_its_loss_and_freezes_thresholds_on_validation(tmp_pat
         (y, s), (y_test, s_test) = (
             (truth[truth >= 0], torch.sigmoid(torch.tensor(logits[channel])).numpy()[truth >= 0])
             for starts, logits in parts
-            for truth in [detection.ahead(data.labels(label), starts)]
+            for truth in [data.split.ahead(data.labels(label), starts)]
         )
         p = detection.train_rate(data, label)
         terms += list(-((1 - p) / p * y * np.log(s) + (1 - y) * np.log(1 - s)))
@@ -188,3 +199,95 @@ def test_a_summary_of_a_later_format_is_refused(tmp_path):
     (tmp_path / "reference.json").write_text('{"format": 2}')
     with pytest.raises(InputError, match="has format 2"):
         Reference.read(tmp_path / "reference.json")
+
+
+@pytest.mark.parametrize(
+    ("model", "history", "horizon"), [("agcrn", 1, 1), ("clcrn", 3, 5), ("mtgode", 25, 60), ("stgode", 2, 7)]
+)
+def test_other_windows_features_and_dates(tmp_path, source, model, history, horizon):
+    given = {
+        "history": history,
+        "horizon": horizon,
+        "split": ["2015-02-01", "2015-02-15"],
+        "features": FEATURES,
+    }
+    run, metrics = execute("regression", tmp_path, data=source, model=model, target="precipitation", **given)
+    reference, summary = Reference.read(run.dir / "reference.json"), Summary.read(run.dir / "summary.json")
+    assert [part.first for part in reference.dataset.assessment.parts[1:]] == [
+        "2015-02-01 00:00",
+        "2015-02-15 00:00",
+    ]
+    assert reference.windows == len(range(0, 420 - history - horizon + 1, 7))
+    assert {len(errors.mae_at) for errors in (summary.errors, *reference.baselines.values())} == {horizon}
+    assert {event.lead for event in reference.dataset.events.values()} == {min(24, horizon)}
+    assert metrics["baseline_mae"] == reference.baselines[reference.best_baseline].mae
+    assert sum(summary.errors.block_error) / sum(summary.errors.block_count) == pytest.approx(
+        metrics["test_mae"]
+    )
+
+
+def test_the_order_of_features_makes_no_new_run():
+    a, b = (
+        StationParams(data=SYNTHETIC, model="agcrn", features=names)
+        for names in (FEATURES, FEATURES[::-1] * 2)
+    )
+    assert a.identity() == b.identity()
+
+
+def test_pr_auc_without_each_block_agrees_with_scikit_learn():
+    random = np.random.default_rng(0)
+    labels = random.choice([-1, 0, 1], (40, 3, 2), p=[0.1, 0.6, 0.3])
+    scores, blocks = random.random(labels.shape) + 0.3 * labels, np.repeat([0, 1, 3, 4], 10)
+    kept = [(blocks != block)[:, None, None] & (labels >= 0) for block in range(5)]
+    expected = [sk.average_precision_score(labels[each], scores[each]) for each in kept]
+    assert detection.pr_auc_without_block(scores, labels, blocks) == pytest.approx(expected)
+
+
+class Repeat(torch.nn.Module):
+    """Forecasts that the first feature stays as it is."""
+
+    def __init__(self, stations, features, history, horizon, outputs, extra_hours=0):
+        super().__init__()
+        self.horizon, self.unused = horizon + extra_hours, torch.nn.LazyLinear(1)
+
+    def forward(self, x):
+        return (x[:, -1:, :, :1] + 0 * self.unused(x[:, -1:])).expand(-1, self.horizon, -1, -1)
+
+
+@pytest.fixture
+def mine(monkeypatch):
+    module = types.SimpleNamespace(Repeat=Repeat, Linear=torch.nn.Linear, plain=lambda **sizes: sizes)
+    monkeypatch.setitem(sys.modules, "mine", module)
+
+
+def test_a_users_model_that_repeats_its_last_input_scores_as_persistence(tmp_path, mine):
+    complete = network(temperature=np.nan_to_num)
+    _, metrics = execute(
+        "regression",
+        tmp_path,
+        data=write(tmp_path / "data", complete),
+        model="mine:Repeat",
+        features=FEATURES,
+    )
+    assert metrics["test_mae"] == pytest.approx(metrics["persistence_mae"], rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "cause"),
+    [
+        ("mine:Absent", {}, "cannot be imported"),
+        ("mine:Linear", {}, "in_features.*called with the keywords stations, features"),
+        ("mine:Repeat", {"depth": 2}, "unexpected keyword argument 'depth'"),
+        ("mine:plain", {}, "gives a dict"),
+        ("mine:Repeat", {"extra_hours": 1}, r"to \[2, 49, 4, 1\]. It must give one tensor \[2, 48, 4, 1\]"),
+    ],
+)
+def test_a_mistake_in_a_users_model_is_named(tmp_path, source, mine, model, options, cause):
+    with pytest.raises(InputError, match=cause):
+        execute("regression", tmp_path, data=source, model=model, model_options=options)
+
+
+def test_the_mixer_trains_on_a_batch_of_one_and_on_one_hour():
+    model = Mixer(stations=4, features=3, history=1, horizon=2, outputs=5)
+    model(torch.randn(1, 1, 4, 3)).sum().backward()
+    assert all(weight.grad.isfinite().all() for weight in model.parameters())
