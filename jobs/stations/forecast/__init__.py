@@ -1,0 +1,1 @@
+"""`campaign forecast`: the next hours at every station, from a campaign's saved models."""

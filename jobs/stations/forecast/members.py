@@ -1,0 +1,190 @@
+"""One finished run, loaded to forecast: its weights, its saved scalers and its calibration."""
+
+from __future__ import annotations
+
+import contextlib
+import pickle
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from campaign import InputError, Results, Run, RunRecord
+from campaign.report import listed
+from campaign_jobs.cache import UNREADABLE
+from campaign_jobs.formats import check_format
+from campaign_jobs.stations import architectures
+from campaign_jobs.stations.calibration import calibrated
+from campaign_jobs.stations.forecaster import Forecaster
+from campaign_jobs.stations.inputs import Channels, positions
+from campaign_jobs.stations.network import Floats, Network
+from campaign_jobs.stations.prepare import Prepared
+from campaign_jobs.stations.saved import SAVED, Saved
+from campaign_jobs.stations.summary import REFERENCE, Dataset, Reference
+from campaign_jobs.stations.task import StationParams
+from campaign_jobs.stations.train import prepared
+from campaign_jobs.stations.variables import SYNTHETIC
+from campaign_jobs.training import checkpoints
+from campaign_jobs.training.trainer import Trainer
+from campaign_models.graphs import distance_km
+
+MOVED_KM = 5.0  # sources round a station's position differently, but not by this much
+
+
+@dataclass(frozen=True)
+class Member:
+    """One seed of an ensemble."""
+
+    run: RunRecord
+    params: StationParams
+    saved: Saved
+    model: nn.Module
+
+    def own_stations(self, network: Network) -> Network:
+        """The network with this model's stations, in its order. Another station list is an error."""
+        trained, places = self.saved.description.stations, {s.id: at for at, s in enumerate(network.stations)}
+        known = {station.id for station in trained} | set(self.saved.description.left_out)
+        pairs = [
+            (station, network.stations[places[station.id]]) for station in trained if station.id in places
+        ]
+        differences = {
+            "it lacks": [station.id for station in trained if station.id not in places],
+            "it adds": [id for id in places if id not in known],
+            f"it moves, by over {MOVED_KM:g} km,": [
+                pair[0].id for pair in pairs if distance_km(positions(pair))[0, 1] > MOVED_KM
+            ],
+        }
+        if said := [f"{how} {listed(ids, most=20)}" for how, ids in differences.items() if ids]:
+            raise InputError(
+                f"The data has another station list than run {self.run.id} was trained on: "
+                f"{'; '.join(said)}. Give stations.csv the same stations, or train on the new list. "
+                "A listed station may have no observations."
+            )
+        order = [places[station.id] for station in trained]
+        values = {name: series[:, order] for name, series in network.values.items()}
+        return Network(tuple(trained), network.start, values)
+
+    def inputs(self, network: Network) -> Channels:
+        """Any hours of the model's own stations, scaled as in training."""
+        scalers = self.saved.scalers
+        observations = scalers.observations(network, self.params.wind_direction == "degrees")
+        features = scalers.features(self.params.features, network.times, scalers.anomalies(network))
+        return np.concatenate([observations, features], axis=-1)
+
+    def forecast(self, windows: NDArray[np.float32]) -> dict[str, Floats]:
+        """By variable, [3, windows, leads, stations]: the forecast, and the two ends of its interval.
+
+        A probability has no interval. A station that had no values of the variable in training is NaN.
+        """
+        with torch.no_grad():
+            output = self.model(torch.from_numpy(windows)).double()
+        if not output.isfinite().all():
+            raise InputError(
+                f"Run {self.run.id} gives forecasts that are not finite from these observations."
+            )
+        forecasts = {}
+        for channel, variable in enumerate(self.saved.description.variables):
+            mean, sd = self.saved.scalers.moments[variable]
+            if self.saved.description.labels:
+                slope, intercept = self.saved.calibration[:, channel].tolist()
+                chance = np.where(
+                    np.isnan(mean), np.nan, (slope * output[..., channel] + intercept).sigmoid().numpy()
+                )
+                forecasts[variable] = np.stack([chance, chance * np.nan, chance * np.nan])
+            else:
+                z, (low, high) = output[..., channel].numpy(), self.saved.calibration
+                forecasts[variable] = np.stack([z, z + low, z + high]) * sd + mean
+        return forecasts
+
+
+@contextlib.contextmanager
+def _importing_from(folder: Path) -> Iterator[None]:
+    """Import a user's modules as a run froze them. Another run may have other code under the same names."""
+    before, bytecode = set(sys.modules), sys.dont_write_bytecode
+    sys.path.insert(0, str(folder))
+    sys.dont_write_bytecode = True
+    try:
+        yield
+    finally:
+        new = {name: sys.modules[name] for name in sys.modules.keys() - before}
+        for name, module in new.items():
+            known = getattr(module, "__dict__", {})
+            places = [known.get("__file__"), *(known.get("__path__") or [])]
+            if any(isinstance(place, str) and Path(place).is_relative_to(folder) for place in places):
+                del sys.modules[name]
+        sys.path.remove(str(folder))
+        sys.dont_write_bytecode = bytecode
+
+
+def _weights(run: RunRecord, folder: Path) -> dict[str, torch.Tensor]:
+    path = folder / "best.pt"
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    except (RuntimeError, EOFError, OSError, pickle.UnpicklingError):
+        raise InputError(
+            f"{path} is missing or damaged. Train again: campaign redo --only id={run.id}"
+        ) from None
+    check_format(path, content.get("format"), checkpoints.FORMAT)
+    return dict(content["weights"])
+
+
+def _same_data(a: Dataset, b: Dataset) -> bool:
+    """Ties are counted over the whole record, and an event holds observations and thresholds."""
+    a_text, b_text = (
+        each.model_dump_json(
+            include={"stations": {"__all__": {"id"}}, "assessment": {"parts"}, "events": True, "ties": True}
+        )
+        for each in (a, b)
+    )
+    return a_text == b_text
+
+
+def _training_data(results: Results, run: RunRecord, params: StationParams, offered: str | None) -> Prepared:
+    """A run's data, from its own path or the one offered, if either still holds it."""
+    trained_on = Reference.read(results.dir(run) / REFERENCE).dataset
+    for source in filter(None, (run.params["data"], offered)):
+        with contextlib.suppress(InputError):
+            data = prepared(params.model_copy(update={"data": source}), results.folder.cache)
+            if _same_data(data.dataset, trained_on):
+                return data
+    raise InputError(
+        f"Run {run.id} has no readable {SAVED}, and {run.params['data']} no longer holds what it was trained "
+        f"on. Give that data as --data once, or train again: campaign redo {results.name}"
+    )
+
+
+def _save_again(results: Results, run: RunRecord, params: StationParams, offered: str | None) -> Saved:
+    """Make the saved model of a run that has only weights, as those of early releases do."""
+    folder, data = results.dir(run), _training_data(results, run, params, offered)
+    labels = "target" not in run.params
+    variables = data.dataset.assessment.labels if labels else [run.params["target"]]
+    trainer = Trainer(Run(run.params, run.seed, folder, cache=results.folder.cache), params)
+    forecaster = Forecaster(trainer, params, data, variables, labels)
+    forecaster.model.load_state_dict(_weights(run, folder))
+    saved = calibrated(forecaster)
+    with contextlib.suppress(OSError):  # someone else's campaign can be read, but not added to
+        saved.write(folder)
+    return saved
+
+
+def load(results: Results, run: RunRecord, data: str | None) -> Member:
+    """`data` may be the training data, moved, which only a run without a saved model needs."""
+    # The training data need not exist any more, so its path is not checked.
+    known = {name: value for name, value in run.params.items() if name in StationParams.model_fields}
+    params = StationParams.model_validate(known | {"data": SYNTHETIC, "device": "cpu", "compile": False})
+    with _importing_from(results.code(run)) if params.imports() else contextlib.nullcontext():
+        try:
+            saved = Saved.read(results.dir(run))
+        except InputError:  # a ValueError too, but a later release's file must not be replaced
+            raise
+        except UNREADABLE:
+            saved = _save_again(results, run, params, data)
+        described = saved.description
+        model = architectures.build(params, described.stations, described.features, len(described.variables))
+    model.load_state_dict(_weights(run, results.dir(run)))
+    return Member(run, params, saved, model.eval())
