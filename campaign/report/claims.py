@@ -111,19 +111,18 @@ def _lead(ranking: Ranking, elsewhere: str) -> str:
     return f"{text}; the lead{over} {verdict(pair, elsewhere)}"
 
 
-def _places(names: Sequence[str], whole: int, most: int = 2) -> str:
-    if len(names) == whole > 1:
-        return "in both" if whole == 2 else f"in all {whole:,}"
-    return f"for {listed(names)}" if len(names) <= most else f"in {len(names):,}"
-
-
-def _tally(pairs: Mapping[str, Pair | None], elsewhere: str) -> str:
-    """'holds over seeds for wind, and is not confirmed by 10 seeds in 3'."""
+def _tally(noun: str, pairs: Mapping[str, Pair | None], elsewhere: str, whole: int) -> str:
+    """'the lead holds over seeds for wind, and is not confirmed by 10 seeds in 3', of `whole` conditions."""
     places = defaultdict(list)
     for where, pair in sorted(pairs.items(), key=lambda each: -each[1].verdict if each[1] else 1):
         places[verdict(pair, elsewhere)].append(where)
-    parts = [f"{text} {_places(names, len(pairs))}" for text, names in places.items()]
-    return ", and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
+    if len(places) == 1 and len(pairs) == whole > 1:
+        return f"in each, the {noun} {next(iter(places))}"
+    parts = [
+        f"{text} for {listed(names)}" if len(names) <= 2 else f"{text} in {len(names):,}"
+        for text, names in places.items()
+    ]
+    return f"the {noun} " + ", and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
 
 
 def _leads(rankings: Sequence[Ranking], elsewhere: str) -> str:
@@ -143,7 +142,7 @@ def _leads(rankings: Sequence[Ranking], elsewhere: str) -> str:
     else:
         text = f"of {len(rankings):,} conditions, {_best(rankings[0])} goes to "
         text += listed((f"{winner} in {len(places):,}" for winner, places in ordered), 5)
-    return f"{text}; the lead {_tally(pairs, elsewhere)}" if pairs else text
+    return f"{text}; {_tally('lead', pairs, elsewhere, len(rankings))}" if pairs else text
 
 
 def lead(rankings: Sequence[Ranking], elsewhere: str) -> str:
@@ -195,4 +194,4 @@ def against_baselines(rankings: Sequence[Ranking], elsewhere: str) -> str:
         return f"no model beats the best baseline: the best is {margins(duels)} behind"
     pairs = {cell_name(ranking.where): ranking.pair(model, baseline) for ranking, model, baseline in won}
     text = f"the best model beats the best baseline in {len(won):,} of {count(len(duels), 'condition')}"
-    return f"{text}, by {margins(won)}; the gain {_tally(pairs, elsewhere)}"
+    return f"{text}, by {margins(won)}; {_tally('gain', pairs, elsewhere, len(won))}"
