@@ -5,16 +5,18 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from campaign.report import stats
-from campaign.report.grid import GREY, PALETTE, Cell, Metric, cells, colours, value_of
+from campaign.report.grid import GREY, PALETTE, Cell, colours, settings
 from campaign.report.ranking import Entrant, Ranking, judge
-from campaign.report.study import Benchmark, Rival, Study
+from campaign.report.study import Benchmark, Rival, Study, averaged
 from campaign.report.words import listed, numbers, spans
+from campaign.state.ranking import Metric, criterion, is_lost, ranked, shared_axes, value_of
 from campaign.state.records import Attempt, Group, RunRecord, State
 from campaign.state.results import Results
 from campaign.units import cell_name, label
@@ -35,14 +37,18 @@ class Analysis:
 
     def __init__(self, results: Results, group: Group, study: Study | None = None) -> None:
         self.results = results
-        self.group = group
+        self.planned = group
+        self.cells = settings(results, group)
         self.study = study or Study(group.name)
-        self.cells = cells(results, group.name)
+        if group.average_over:
+            self.study = averaged(self.study, self.cells)
+        # The group as its cells see it. In a search, many cells share each value of `compare`.
+        grid = {axis: values for axis, values in group.grid.items() if axis not in group.average_over}
+        compare = group.compare if group.compare in grid and not group.search else None
+        self.group = replace(group, grid=grid, compare=compare)
         self.runs = [run for cell in self.cells for run in cell.runs]
-        # A search must not look at its test score.
-        self.metric, self.goal = (
-            (group.select, group.select_goal) if group.select else (group.metric, group.goal)
-        )
+        self.metric, self.goal = criterion(group)
+        self.followers = [each for each in results.groups.values() if each.best_of == group.name]
         self._rivals = {
             rival.cell.runs[0].id: (benchmark, rival)
             for benchmark in self.study.benchmarks
@@ -73,11 +79,18 @@ class Analysis:
 
     @cached_property
     def axes(self) -> list[str]:
-        """The axes that make a condition: all but `compare`, or else those that choose a study's test set."""
-        grid, tests = self.group.grid, _split(self.cells, self.benchmark)
-        if self.group.compare:
-            return [axis for axis in grid if axis != self.group.compare]
-        return [axis for axis in self.varied if not any(_varies(axis, some) for some in tests)]
+        """The axes that make a condition: all but `compare` and what a search draws.
+
+        Without `compare`, those that choose a study's test set, or at each value of which `best_of` picks.
+        """
+        group, tests = self.group, _split(self.cells, self.benchmark)
+        if (compare := self.planned.compare) in group.grid:
+            drawn = group.search["space"] if group.search else ()
+            return [axis for axis in group.grid if axis != compare and axis not in drawn]
+        shared = {axis for each in self.followers for axis in shared_axes(each, group)}
+        return [
+            axis for axis in self.varied if axis in shared or not any(_varies(axis, some) for some in tests)
+        ]
 
     @cached_property
     def varied(self) -> list[str]:
@@ -163,6 +176,12 @@ class Analysis:
         found = self.rank(self.metric, self.goal) if self.metric else []
         return [each for each in found if any(entrant.cell and entrant.values for entrant in each.entrants)]
 
+    def winner(self, cells: Sequence[Cell]) -> Cell | None:
+        """Of these cells, the one that `top` lists first and that `best_of` takes."""
+        owners = {run.id: cell for cell in cells for run in cell.runs}
+        runs = sorted((run for cell in cells for run in cell.runs), key=lambda run: run.position or 0)
+        return next((owners[best.runs[0].id] for best in ranked(self.group, runs)), None)
+
     @cached_property
     def unscored(self) -> list[str]:
         """The names of the other conditions."""
@@ -171,26 +190,30 @@ class Analysis:
     @cached_property
     def ignored(self) -> dict[Cell, str]:
         """Cells whose results are identical across an axis, or seeds, that the command does not mention."""
-        found = defaultdict(list)
-        for axis in self.group.unseen:
-            for cell in self._identical(axis):
-                found[cell].append("the seed" if axis == "seed" else axis)
+        found: dict[Cell, dict[str, None]] = defaultdict(dict)
+        unseen = self.group.unseen
+        # A search varies its parameters all at once, so they are also tried together.
+        for axes in [*([axis] for axis in unseen), [axis for axis in unseen if axis != "seed"]]:
+            for cell in self._identical(axes) if axes else ():
+                found[cell] |= dict.fromkeys("the seed" if axis == "seed" else axis for axis in axes)
         return {
             cell: f"the results are identical across {listed(names)}, which the command does not mention"
             for cell, names in found.items()
         }
 
-    def _identical(self, axis: str) -> Iterator[Cell]:
-        if axis == "seed":
-            yield from (cell for cell in self.cells if self.summary(cell).sd == 0)
-            return
-        for some in _split(self.cells, lambda cell: label({**cell.point, axis: None})):
-            by_seed = _split(
-                [each for cell in some for each in self.values(cell).items()], lambda each: each[0]
-            )
-            shared = [same for same in by_seed if len(same) > 1]
-            if shared and all(len(set(same)) == 1 for same in shared):
-                yield from filter(self.values, some)
+    def _identical(self, axes: list[str]) -> Iterator[Cell]:
+        """The cells among which no score changes when only these axes do."""
+        scored = [
+            (cell, {**{axis: run.params.get(axis) for axis in self.planned.grid}, "seed": run.seed}, value)
+            for cell in self.cells
+            for run in cell.runs
+            if (value := value_of(run, self.metric or "")) is not None and math.isfinite(value)
+        ]
+        for some in _split(scored, lambda each: label(each[1] | dict.fromkeys([*axes, "seed"]))):
+            alike = _split(some, lambda each: label(each[1] | dict.fromkeys(axes)))
+            varied = [same for same in alike if len({label(point) for _, point, _ in same}) > 1]
+            if varied and all(len({value for *_, value in same}) == 1 for same in varied):
+                yield from (cell for cell, *_ in some)
 
     @cached_property
     def flags(self) -> dict[str, dict[str, str]]:
@@ -239,6 +262,8 @@ def absence(run: RunRecord, metric: Metric | None) -> str:
         return f"failed ({run.failure.cause})"
     if run.state is not State.SUCCEEDED:
         return run.state.value
+    if run.pruned:
+        return "pruned"
     if metric is None:
         return ""
     if (value := value_of(run, metric)) is None:
@@ -248,10 +273,10 @@ def absence(run: RunRecord, metric: Metric | None) -> str:
 
 def missing(cell: Cell, metric: Metric | None, lost: bool = False) -> str:
     """'seed 44 failed (timeout); seeds 50, 51 pending'. With `lost`, only the runs that ran to their end."""
-    seeds = defaultdict(list)
+    seeds = defaultdict(set)
     for run in cell.runs:
-        if (not lost or run.state in (State.SUCCEEDED, State.FAILED)) and (why := absence(run, metric)):
-            seeds[why].append(run.seed)
+        if (why := absence(run, metric)) and (not lost or is_lost(run, metric or "")):
+            seeds[why].add(run.seed)
     parts = [f"seed{'s' * (len(each) > 1)} {spans(each)} {why}" for why, each in seeds.items()]
     return listed(parts) if lost else "; ".join(parts)
 

@@ -31,7 +31,7 @@ from campaign.report.sections import (
 from campaign.report.study import Study
 from campaign.report.words import listed, spans
 from campaign.state.results import Results
-from campaign.units import count, label
+from campaign.units import cell_name, count, label
 
 INDEX = ".written"  # the files of the last report, so that the next removes its own leftovers and no others
 
@@ -41,11 +41,22 @@ def _design(analysis: Analysis) -> Iterator[Block]:
     if group.note:
         yield Text(group.note, warning=True)
     text = f"The task is {group.task}" if group.task else "The task is a command"
-    text += f", with {count(len(analysis.cells), 'cell')}{' drawn from the grid' if group.sample else ''}"
+    text += f", with {count(len(analysis.cells), 'trial' if group.search else 'cell')}"
+    text += " drawn from the grid" if group.sample and not group.search else ""
     used = {run.seed for run in analysis.runs}
     text += f" and seed{'s' * (len(used) > 1)} {spans(used)}."
-    for axis, values in group.grid.items():
-        text += f" Values of {axis}: {listed(map(label, values), 8)}."
+    for axis, values in (analysis.planned.grid | (group.search["space"] if group.search else {})).items():
+        if isinstance(values, dict):
+            [(kind, (low, high))] = values.items()
+            text += f" Values of {axis}: {label(low)} to {label(high)} ({kind})."
+        else:
+            text += f" Values of {axis}: {listed(map(label, values), 8)}."
+    if group.best_of and (settled := [run for run in analysis.runs if run.settled]):
+        taken = (
+            cell_name({key: run.params[key] for key in group.inherits if key in run.params})
+            for run in settled
+        )
+        text += f" From the winner of {group.best_of} it took {listed(dict.fromkeys(taken)) or 'nothing'}."
     if analysis.metric:
         better = "lower" if analysis.goal == "min" else "higher"
         text += f" Cells are judged by {analysis.metric}; {better} is better."

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,9 +14,9 @@ import pandas as pd
 from campaign.report import stats
 from campaign.report.analysis import Analysis
 from campaign.report.frames import Row, frame
-from campaign.report.grid import Metric
 from campaign.report.ranking import Entrant, Pair, Ranking, ranks
 from campaign.report.stats import Floats
+from campaign.state.ranking import Metric
 from campaign.state.results import Results
 
 MOST_SUBSETS = 5_000
@@ -105,7 +105,7 @@ def pair_rows(rankings: Sequence[Ranking], axis: str) -> list[Row]:
 
 def compare(results: Results, group: str, metric: Metric, goal: str = "min") -> Comparison:
     """Rank a group's `compare` axis on any metric, or on a function of a run. Holm covers all its pairs."""
-    analysis = Analysis(results, results.groups[group])
+    analysis = Analysis(results, replace(results.groups[group], average_over=[], search=None))
     if (axis := analysis.group.compare) is None:
         raise ValueError(f"the group {group} has no compare axis")
     rankings = analysis.rank(metric, goal)

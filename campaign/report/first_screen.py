@@ -28,22 +28,30 @@ def _data(analysis: Analysis) -> Iterator[str]:
             yield PurePath(str(run.params.get(name, name))).name
 
 
-def _what(results: Results, analyses: Sequence[Analysis]) -> str:
-    seeds = [len({run.seed for run in each.runs}) for each in analyses]
+def _telling(analyses: Sequence[Analysis]) -> Sequence[Analysis]:
+    """Beside groups that name a metric, one that names none is only a step, such as preparing the data."""
+    return [each for each in analyses if each.metric] or analyses
 
-    def design(analysis: Analysis, own: int) -> str:
-        axes = [axis for axis, values in analysis.group.grid.items() if len(values) > 1]
-        parts = (
-            [f"{count(len(analysis.cells), 'setting')} of {shorten(' × '.join(axes), 80)}"] if axes else []
-        )
-        parts += [count(own, "seed")] if len(set(seeds)) > 1 else []
-        return analysis.group.name + (f" ({' with '.join(parts)})" if parts else "")
+
+def _what(results: Results, analyses: Sequence[Analysis]) -> str:
+    seeds = {each: len({run.seed for run in each.runs}) for each in _telling(analyses)}
+
+    def design(analysis: Analysis) -> str:
+        group, parts = analysis.group, []
+        if analysis in seeds and (axes := [axis for axis, values in group.grid.items() if len(values) > 1]):
+            size = count(len(analysis.cells), "trial" if group.search else "setting")
+            parts.append(f"{size} of {shorten(' × '.join(axes), 80)}")
+        if group.average_over:
+            parts.append(f"averaged over {listed(group.average_over)}")
+        if analysis in seeds and len(set(seeds.values())) > 1:
+            parts.append("with " * bool(parts) + count(seeds[analysis], "seed"))
+        return group.name + (f" ({' '.join(parts)})" if parts else "")
 
     text = f"{count(len(results.runs), 'run')}"
     if analyses:
-        text += f" of {listed(map(design, analyses, seeds), 4)}"
-    if len(set(seeds)) == 1:
-        text += f", with {count(seeds[0], 'seed')}"
+        text += f" of {listed(map(design, analyses), 4)}"
+    if len(set(seeds.values())) == 1:
+        text += f", with {count(max(seeds.values()), 'seed')}"
     data = dict.fromkeys(name for each in analyses for name in _data(each))
     return f"{text}, on {listed(data, 3)}" if data else text
 
@@ -54,7 +62,7 @@ def _caveats(results: Results, analyses: Sequence[Analysis]) -> str:
     if any(run.state in UNFINISHED for run in results.runs):
         found.append("the campaign is unfinished, so all this may change")
     found += dict.fromkeys(text for each in analyses for text in each.study.caveats)
-    counts = [curves.still_improving(each) for each in analyses]
+    counts = [curves.still_improving(each) for each in _telling(analyses)]
     if improving := sum(each[0] for each in counts):
         known = count(sum(each[1] for each in counts), "run")
         were = "was" if improving == 1 else "were"
@@ -67,9 +75,10 @@ def _claims(analyses: Sequence[Analysis], meetings: Sequence[Meeting]) -> Iterat
     """The most important first: each claim, and what follows it if there is room."""
     for meeting in meetings:
         yield meeting.claim, ""
-    for analysis in sorted(analyses, key=lambda each: not each.rankings):
+    for analysis in sorted(_telling(analyses), key=lambda each: not each.rankings):
         lead, rest = rivals.claim(analysis)
-        yield f"In {analysis.group.name}, {lead}", rest
+        source = f" which repeats the winner of {analysis.group.best_of}," if analysis.group.best_of else ""
+        yield f"In {analysis.group.name},{source} {lead}", rest
 
 
 def sentences(results: Results, analyses: Sequence[Analysis], meetings: Sequence[Meeting]) -> list[str]:

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter, defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from campaign.state.records import RunRecord, State
+from campaign.state import ranking
+from campaign.state.ranking import Metric
+from campaign.state.records import Group, RunRecord
 from campaign.state.results import Results
 from campaign.units import cell_name, label
-
-# A metric's name, or a function that gives a succeeded run's value.
-Metric = str | Callable[[RunRecord], float | None]
 
 # Okabe and Ito's colours, which stay apart under colour blindness, and then some of Paul Tol's.
 PALETTE = "#0072b2 #e69f00 #009e73 #cc79a7 #56b4e9 #d55e00 #332288 #999933 #882255 #44aa99".split()  # noqa: SIM905
@@ -31,36 +28,46 @@ class Cell:
     def name(self) -> str:
         return cell_name(self.point) or "all runs"
 
+    @property
+    def seeds(self) -> int:
+        return len({run.seed for run in self.runs})
+
+    @property
+    def pruned(self) -> bool:
+        return any(run.pruned for run in self.runs)
+
     def values(self, metric: Metric) -> dict[int, float]:
-        """The finite values of the succeeded runs, by seed."""
-        found = {}
-        for run in self.runs:
-            if run.state is State.SUCCEEDED:
-                value = value_of(run, metric)
-                if value is not None and math.isfinite(value):
-                    found[run.seed] = float(value)
-        return found
+        """The finite values of the finished runs, by seed."""
+        return ranking.by_seed(self.runs, metric)
 
 
-def value_of(run: RunRecord, metric: Metric) -> float | None:
-    return run.metrics.get(metric) if isinstance(metric, str) else metric(run)
+def settings(results: Results, group: Group) -> list[Cell]:
+    """The cells that are ranked: each holds the runs at every value of the axes under `average_over`."""
+    found = []
+    for runs in ranking.settings(group, (run for run in results.runs if run.group == group.name)):
+        # A task may have dropped an axis. Two cells then look alike, but must not be pooled.
+        twins = defaultdict(list)
+        seen: Counter[str] = Counter()
+        for run in runs:
+            seen[key := repr([run.seed, *map(run.params.get, group.average_over)])] += 1
+            twins[seen[key]].append(run)
+        found += [Cell(ranking.condition(group, runs[0]), some) for some in twins.values()]
+    places = {axis: {label(value): at for at, value in enumerate(group.grid[axis])} for axis in group.grid}
+
+    def place(cell: Cell) -> list[int]:
+        if (trial := cell.runs[0].trial) is not None:
+            return [trial]
+        # A task may have resolved a value to one that the grid spells otherwise.
+        return [
+            places[axis].setdefault(label(value), len(places[axis])) for axis, value in cell.point.items()
+        ]
+
+    return sorted(found, key=place)
 
 
 def cells(results: Results, group: str) -> list[Cell]:
-    """The group's cells that have runs, in the order of its grid."""
-    grid = results.groups[group].grid
-    places = {axis: {label(value): place for place, value in enumerate(grid[axis])} for axis in grid}
-    found: dict[tuple[int, ...], Cell] = {}
-    seen: Counter[object] = Counter()
-    for run in results.runs:
-        if run.group == group:
-            point = {axis: run.params.get(axis) for axis in grid}
-            # A task may have resolved a value to one that the grid spells otherwise.
-            key = tuple(places[axis].setdefault(label(point[axis]), len(places[axis])) for axis in grid)
-            # It may even have dropped an axis. Two cells then look alike, but must not be pooled.
-            seen[key, run.seed] += 1
-            found.setdefault((*key, seen[key, run.seed]), Cell(point)).runs.append(run)
-    return [found[key] for key in sorted(found)]
+    """A cell for each point of the group's grid that has runs, in the order of the grid or of the trials."""
+    return settings(results, replace(results.groups[group], average_over=[]))
 
 
 def colours(results: Results) -> dict[str, str]:

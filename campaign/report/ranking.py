@@ -120,6 +120,10 @@ class Ranking:
         return self.ranked + [each for each in self.entrants if math.isnan(self.places[each])]
 
     @property
+    def cells(self) -> list[Cell]:
+        return [each.cell for each in self.entrants if each.cell]
+
+    @property
     def leaders(self) -> list[Entrant]:
         return [each for each in self.ranked if self.places[each] == 1]
 

@@ -50,7 +50,8 @@ def runs_table(results: Results, analyses: Sequence[Analysis] | None = None) -> 
     data = {name: column([row[place] for row in rows]) for place, name in enumerate(RUNS)}
     for name, heading in headings((name for run in runs for name in run.params), data, "param").items():
         data[heading] = column_with_gaps([run.params.get(name) for run in runs])
-    metrics = [run.metrics for run in runs]
+    # What a pruned trial last logged must not be averaged or picked as if it were a result.
+    metrics = [{} if run.pruned else run.metrics for run in runs]
     names = [group.metric for group in results.groups.values() if group.metric]
     names += [name for each in metrics for name in each]
     for name, heading in headings(names, data, "metric").items():
@@ -62,6 +63,8 @@ def runs_table(results: Results, analyses: Sequence[Analysis] | None = None) -> 
         "seconds": [float(sum(attempt.seconds for attempt in run.attempts)) for run in runs],
         "code": [run.attempts[-1].code if run.attempts else None for run in runs],
     }
+    if any(group.search for group in results.groups.values()):
+        ours |= {"trial": [run.trial for run in runs], "pruned": [run.pruned for run in runs]}
     # Here the user's name keeps its column, since programs may already read it.
     for name, heading in headings(ours, data, "run").items():
         data[heading] = column_with_gaps(ours[name])
@@ -80,9 +83,9 @@ def cells_table(analyses: Sequence[Analysis]) -> pd.DataFrame:
             mixed = "; ".join(origins(cell))
             for metric in analysis.metrics or [""]:
                 summary = analysis.summaries.get((cell, metric), Summary(0, reason="no value"))
-                absent = missing(cell, metric or None) if summary.n < len(cell.runs) else ""
+                absent = missing(cell, metric or None) if summary.n < cell.seeds else ""
                 reason = "; ".join(filter(None, [summary.reason, absent, analysis.ignored.get(cell)]))
-                ours = [analysis.group.name, metric, summary.n, len(cell.runs), *summary[1:-1], reason, mixed]
+                ours = [analysis.group.name, metric, summary.n, cell.seeds, *summary[1:-1], reason, mixed]
                 rows.append((cell.point, ours))
     return _group_first(frame((axis for each in analyses for axis in each.group.grid), CELLS, rows))
 

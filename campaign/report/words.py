@@ -95,7 +95,7 @@ def listed(items: Iterable[object], most: int = 6) -> str:
 def spans(seeds: Iterable[int]) -> str:
     """'42..45, 50', as a manifest writes ranges."""
     runs: list[list[int]] = []
-    for seed in sorted(seeds):
+    for seed in sorted(set(seeds)):
         if runs and runs[-1][-1] == seed - 1:
             runs[-1].append(seed)
         else:

@@ -19,7 +19,7 @@ def due(campaign: Campaign) -> Order | None:
     order = Order()
     for group in followers:
         source = campaign.groups[group.best_of or ""]
-        shared = [axis for axis in group.grid if axis in source.grid and axis not in source.average_over]
+        shared = ranking.shared_axes(group, source)
 
         def place(run: RunRecord, axes: list[str] = shared) -> str:
             return repr([run.params.get(axis) for axis in axes])

@@ -1,15 +1,17 @@
-"""Which setting of a group is best. `top`, `best_of` and the searches all go by this. Pure functions."""
+"""Which setting of a group is best. `top`, `best_of`, the searches and the report all go by this."""
 
 from __future__ import annotations
 
 import math
-import statistics
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from campaign.state.records import UNFINISHED, Group, RunRecord, State
+from campaign.state.records import Group, RunRecord, State
+
+# A metric's name, or a function that gives a succeeded run's value.
+Metric = str | Callable[[RunRecord], float | None]
 
 
 @dataclass
@@ -35,6 +37,11 @@ def condition(group: Group, run: RunRecord) -> dict[str, Any]:
     return {axis: run.params.get(axis) for axis in group.grid if axis not in group.average_over}
 
 
+def shared_axes(group: Group, source: Group) -> list[str]:
+    """A group that follows `source` with `best_of` takes a winner at each point of these axes."""
+    return [axis for axis in group.grid if axis in source.grid and axis not in source.average_over]
+
+
 def settings(group: Group, runs: Iterable[RunRecord]) -> list[list[RunRecord]]:
     found = defaultdict(list)
     for run in runs:
@@ -42,12 +49,39 @@ def settings(group: Group, runs: Iterable[RunRecord]) -> list[list[RunRecord]]:
     return list(found.values())
 
 
+def value_of(run: RunRecord, metric: Metric) -> float | None:
+    """None unless the run finished and gave it. What a pruned trial last logged is no result."""
+    if run.state is not State.SUCCEEDED or run.pruned:
+        return None
+    return run.metrics.get(metric) if isinstance(metric, str) else metric(run)
+
+
+def _finite(value: float | None) -> bool:
+    return value is not None and math.isfinite(value)
+
+
+def is_lost(run: RunRecord, metric: Metric) -> bool:
+    """Whether the run failed, was pruned, or gave no finite value. A cancelled one says nothing."""
+    return run.state in (State.SUCCEEDED, State.FAILED) and not _finite(value_of(run, metric))
+
+
+def by_seed(runs: Iterable[RunRecord], metric: Metric) -> dict[int, float]:
+    """Each seed's mean over a setting's runs. It needs a value from them all, or a lucky fold would lead."""
+    found: dict[int, list[Any]] = defaultdict(list)
+    for run in runs:
+        found[run.seed].append(value_of(run, metric))
+    return {seed: _mean(values) for seed, values in found.items() if all(map(_finite, values))}
+
+
+def _mean(values: Collection[float]) -> float:
+    return math.fsum(value / len(values) for value in values)  # the plain sum of huge values would overflow
+
+
 def score(group: Group, runs: list[RunRecord]) -> float | None:
-    """A setting with a failed, pruned or non-finite run has none: it must not win on its survivors."""
-    metric, _ = criterion(group)
-    ended = [run for run in runs if run.state not in UNFINISHED]
-    values = [math.nan if run.pruned else run.metrics.get(metric or "", math.nan) for run in ended]
-    return statistics.fmean(values) if values and all(map(math.isfinite, values)) else None
+    """The mean over seeds. A setting that lost a run has none: it must not win on its survivors."""
+    metric = criterion(group)[0] or ""
+    values = by_seed(runs, metric).values()
+    return _mean(values) if values and not any(is_lost(run, metric) for run in runs) else None
 
 
 def ranked(group: Group, runs: Iterable[RunRecord]) -> list[Scored]:

@@ -62,11 +62,7 @@ def test_each_package_imports_only_from_those_before_it():
 
 
 def test_every_class_says_what_it_is():
-    trees = {
-        path: ast.parse(path.read_bytes())
-        for path in (ROOT / "campaign").rglob("*.py")
-        if "report" not in path.parts
-    }
+    trees = {path: ast.parse(path.read_bytes()) for path in (ROOT / "campaign").rglob("*.py")}
     classes = [
         (path, node) for path in trees for node in ast.walk(trees[path]) if isinstance(node, ast.ClassDef)
     ]

@@ -66,7 +66,7 @@ def _entered(analysis: Analysis) -> list[Cell]:
     """A search enters only its winners, so that nobody picks by the test score."""
     if not analysis.group.select:
         return analysis.cells
-    return [each.ranked[0].cell for each in analysis.rankings if each.ranked and each.ranked[0].cell]
+    return [cell for each in analysis.rankings if (cell := analysis.winner(each.cells))]
 
 
 def _rankings(sources: dict[str, Analysis], axes: list[str], metric: str, goal: str) -> Iterator[Ranking]:
@@ -122,7 +122,8 @@ def meetings(analyses: Sequence[Analysis], others: Sequence[Sequence[Analysis]])
     names = [some[0].results.name for some in campaigns]
     for some, name in zip(campaigns, names, strict=True):
         name = str(some[0].results.folder.path) if names.count(name) > 1 else name
-        for each in some:
+        # The seeds of a `best_of` group stand for the winner that they repeat.
+        for each in (each for each in some if _headline(each.group) not in map(_headline, each.followers)):
             source = (
                 each.group.name if not others else name if len(some) == 1 else f"{name}/{each.group.name}"
             )

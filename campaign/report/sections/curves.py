@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
@@ -15,6 +16,7 @@ from campaign.report.sections.plots import ALARM, MOST_PANELS, tick
 from campaign.report.stats import Floats, sign
 from campaign.report.words import listed
 from campaign.state.records import Cause, RunRecord
+from campaign.state.scores import CLOCKS
 
 if TYPE_CHECKING:
     import matplotlib.figure
@@ -24,7 +26,6 @@ MOST_RUNS = 10  # in a cell
 MOST_POINTS = 200
 MOST_QUANTITIES = 24
 MOST_READ = 2_000  # runs whose logs are read to see if they were still improving
-CLOCKS = ("epoch", "step")
 
 Curve = tuple[Cell, RunRecord, Floats]
 
@@ -37,13 +38,14 @@ class Panel(NamedTuple):
     curves: list[Curve]
 
 
+@functools.lru_cache(maxsize=64)  # the first screen asks too, and logs may be long
 def still_improving(analysis: Analysis) -> tuple[int, int]:
     """How many finished runs were at their best in their last epoch, and of how many that is known.
 
     The metrics `best_epoch` and `epochs` tell, or else a log of the group's metric or of val_loss.
     """
     found, goals = [], {"val_loss": "min", analysis.metric: analysis.goal}
-    for at, run in enumerate(run for run in analysis.runs if run.metrics):
+    for at, run in enumerate(run for run in analysis.runs if run.metrics and not run.pruned):
         if {"best_epoch", "epochs"} <= run.metrics.keys():
             found.append(run.metrics["best_epoch"] >= run.metrics["epochs"])
         elif at < MOST_READ:
@@ -68,15 +70,20 @@ def _chosen(analysis: Analysis) -> list[list[Cell]]:
     return found[:MOST_PANELS]
 
 
-def _points(history: list[dict[str, float]], clock: str | None, quantity: str) -> Floats:
-    rows = [row for row in history if quantity in row and (clock is None or clock in row)]
-    points = np.array(
-        [(row[clock] if clock else at, row[quantity]) for at, row in enumerate(rows, 1)], dtype=float
-    )
-    points = points.reshape(-1, 2)
-    points = points[np.isfinite(points).all(axis=1)]
-    kept = np.linspace(0, len(points) - 1, min(len(points), MOST_POINTS)).astype(int)
-    return np.asarray(points[kept])
+def _read(analysis: Analysis, run: RunRecord) -> dict[str, tuple[str | None, Floats]]:
+    """Each quantity that the run logged, with its clock and a few of its points. The log is not kept."""
+    history, found = analysis.results.history(run), {}
+    for quantity in dict.fromkeys(name for row in history for name in row if name not in CLOCKS):
+        rows = [row for row in history if quantity in row]
+        clock = next((name for name in CLOCKS if any(name in row for row in rows)), None)
+        rows = [row for row in rows if clock is None or clock in row]
+        points = np.array(
+            [(row[clock] if clock else at, row[quantity]) for at, row in enumerate(rows, 1)], float
+        )
+        points = points[np.isfinite(points).all(axis=1)]
+        kept = np.linspace(0, len(points) - 1, min(len(points), MOST_POINTS)).astype(int)
+        found[quantity] = clock, points[kept]
+    return found
 
 
 def _panel(axes: Axes, analysis: Analysis, curves: list[Curve], palette: dict[str, str]) -> None:
@@ -155,23 +162,23 @@ def sections(analysis: Analysis) -> Iterator[Section]:
         for rivals in shown
         for cell in rivals
     }
-    histories = {run.id: analysis.results.history(run) for some in runs.values() for run in some}
-    rows = [row for history in histories.values() for row in history]
+    logs = {run.id: _read(analysis, run) for some in runs.values() for run in some}
     # A search shows its test scores for the winner only, so that nobody picks by them.
-    hidden = {*CLOCKS, group.metric if group.select not in (None, group.metric) else None}
-    logged = [name for name in dict.fromkeys(name for row in rows for name in row) if name not in hidden]
+    hidden = group.metric if group.select not in (None, group.metric) else None
+    logged = list(dict.fromkeys(name for log in logs.values() for name in log if name != hidden))
     if not logged:
         return
     logged.sort(key=lambda name: name not in (analysis.metric, "val_loss"))
     # With one condition, all the quantities share a figure. With several, each has its own.
     found: dict[str, list[Panel]] = {}
     for quantity in logged[:MOST_QUANTITIES]:
-        clock = next((name for name in CLOCKS if any(name in row and quantity in row for row in rows)), None)
+        clock = next(log[quantity][0] for log in logs.values() if quantity in log)
         for rivals in shown:
             curves = [
-                (cell, run, _points(histories[run.id], clock, quantity))
+                (cell, run, logs[run.id][quantity][1])
                 for cell in rivals
                 for run in runs[cell]
+                if quantity in logs[run.id]
             ]
             if any(len(points) > 1 for *_, points in curves):
                 panel = Panel(quantity, clock, [curve for curve in curves if len(curve[2])])

@@ -55,8 +55,12 @@ def _named(event: Event) -> str:
 
 
 def _gaps(analyses: Sequence[Analysis]) -> list[tuple[Analysis, Cell, str]]:
+    """The cells that lack a result. A pruned trial lacks none: it was stopped on purpose."""
+    whole = ((each, cell) for each in analyses for cell in each.cells)
     return [
-        (each, cell, why) for each in analyses for cell in each.cells if (why := missing(cell, each.metric))
+        (each, cell, why)
+        for each, cell in whole
+        if (why := missing(Cell(cell.point, [run for run in cell.runs if not run.pruned]), each.metric))
     ]
 
 
@@ -84,12 +88,14 @@ def summary(results: Results, analyses: Sequence[Analysis]) -> str:
         "gave no finite score" if run.state is State.SUCCEEDED else why
         for each in analyses
         for run in each.runs
-        if (why := absence(run, each.metric))
+        if not run.pruned and (why := absence(run, each.metric))
     )
-    scored = total - reasons.total()
+    pruned = sum(run.pruned for run in results.runs)
+    scored = total - reasons.total() - pruned
     text = f"{scored:,} of {count(total, 'run')} {'has' if scored == 1 else 'have'} a result: "
     if not gaps:
         text = f"All {total:,} runs succeeded" if total > 1 else "The run succeeded"
+        text = "No run failed" if pruned else text
         if failed := sum(map(len, events.values())):
             text += f", after {count(failed, 'failed or interrupted attempt')}"
     elif len(gaps) <= 2:
@@ -103,6 +109,8 @@ def summary(results: Results, analyses: Sequence[Analysis]) -> str:
         )
     if errors := _errors(results, [event for event in events["crash"] if event.run.state is State.FAILED]):
         text += f"; the {'commonest ' * (len(errors) > 1)}error was “{shorten(errors[0][-1][0], 120)}”"
+    if pruned:
+        text += f"; {count(pruned, 'unpromising run was', 'unpromising runs were')} pruned"
     if flags := [names for each in analyses for names in each.suspects.values()]:
         text += f"; {count(len(flags), 'run is', 'runs are')} flagged"
         text += f" ({listed(dict.fromkeys(name for names in flags for name in names), 3)})"

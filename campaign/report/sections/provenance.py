@@ -35,7 +35,7 @@ def _codes(run: RunRecord) -> list[str]:
         return []
     codes = [run.attempts[-1].code]
     for before, after in reversed(list(itertools.pairwise(run.attempts))):
-        if after.checkpoint == run.attempts[0].checkpoint:  # it started from an empty folder
+        if after.checkpoint == run.attempts[0].checkpoint or after.reloaded is False:  # it started afresh
             break
         if after.checkpoint != before.checkpoint:
             codes.insert(0, before.code)

@@ -17,21 +17,33 @@ from campaign.report.grid import Cell
 from campaign.report.ranking import MOST_PAIRED, Entrant, Ranking, Verdict
 from campaign.report.sections import plots
 from campaign.report.words import BLANK, capital, listed, number, sentence, supported
+from campaign.state.ranking import value_of
 from campaign.state.records import UNFINISHED, State
 from campaign.units import cell_name, count, label
 
 MOST_FINDINGS = 12  # conditions that get a sentence each
+NEAR_EDGE = 0.05  # of a continuous range
 
 
-def edges(analysis: Analysis, cell: Cell) -> list[str]:
-    """The searched numeric axes on which the cell has the grid's lowest or highest value."""
-    found = []
-    for axis, values in analysis.group.grid.items():
-        ordered = sorted({value for value in values if type(value) in (int, float)})
-        value = cell.point[axis]
-        if axis not in analysis.axes and len(ordered) > 1 and value in (ordered[0], ordered[-1]):
-            found.append(f"{axis}={label(value)} ({'lowest' if value == ordered[0] else 'highest'})")
-    return found
+def _place(analysis: Analysis, axis: str, value: float) -> float:
+    """Where a value lies in an axis's range, from 0 to 1. Near an end of a continuous one counts as there."""
+    space = (analysis.group.search or {}).get("space", {}).get(axis, analysis.group.grid[axis])
+    kind, values = next(iter(space.items())) if isinstance(space, dict) else ("list", space)
+    scale = math.log if kind == "log" else float
+    ends = [scale(each) for each in values if type(each) in (int, float)]
+    if len(set(ends)) < 2:
+        return math.nan
+    place = (scale(value) - min(ends)) / (max(ends) - min(ends))
+    near = kind in ("log", "uniform") and min(place, 1 - place) < NEAR_EDGE
+    return round(place) if near else place
+
+
+def _edges(analysis: Analysis, cell: Cell) -> Iterator[str]:
+    """The searched numeric axes on which the cell is at the lowest or highest value."""
+    for axis, value in cell.point.items():
+        searched = axis not in analysis.axes and type(value) in (int, float)
+        if searched and (place := _place(analysis, axis, value)) in (0, 1):
+            yield f"{axis}={label(value)} ({'highest' if place else 'lowest'})"
 
 
 def _search(analysis: Analysis, ranking: Ranking) -> Iterator[str]:
@@ -42,8 +54,9 @@ def _search(analysis: Analysis, ranking: Ranking) -> Iterator[str]:
     if group.metric and group.metric != group.select and (test := analysis.summaries[cell, group.metric]).n:
         score = f"{test.mean:{supported([test])}}"
         yield f"the winner's {group.metric}, which had no part in the choice, is {score}"
-    if at_edge := listed(edges(analysis, cell), 12):
-        yield f"the winner is at the edge of the grid in {at_edge}, so a better value may lie outside"
+    if at_edge := listed(_edges(analysis, cell), 12):
+        what = "space" if group.search else "grid"
+        yield f"the winner is at the edge of the {what} in {at_edge}, so a better value may lie outside"
 
 
 def _no_ranking(analysis: Analysis) -> str:
@@ -82,7 +95,10 @@ def _findings(analysis: Analysis) -> Iterator[Block]:
     for some in [analysis.rankings, *parts] if analysis.rankings[MOST_FINDINGS:] else parts:
         lead, rest = claim(analysis, some)
         texts = [lead if len(some) == 1 and some[0].where else f"in {analysis.group.name}, {lead}", rest]
-        if len(some) == 1 and (absent := [each.name for each in some[0].entrants if not each.values]):
+        unscored = [
+            each for each in some[0].entrants if not (each.values or (each.cell and each.cell.pruned))
+        ]
+        if len(some) == 1 and (absent := [each.name for each in unscored]):
             texts.append(f"there is no result for {listed(absent, 4)}")
         yield Finding(" ".join(sentence(capital(text)) for text in texts if text))
     if analysis.unscored:
@@ -188,17 +204,19 @@ def pairs_table(
 
 def _winners(analysis: Analysis) -> Iterator[Table]:
     rows: list[Row] = []
+    folds = analysis.group.average_over
     for ranking in analysis.rankings:
-        if best := next((each for each in ranking.ranked if each.cell), None):
-            seed = min(best.values, key=lambda seed: stats.sign(ranking.goal) * best.values[seed])
-            run = next(run for run in (best.cell.runs if best.cell else ()) if run.seed == seed)
-            score = f"{best.values[seed]:{ranking.spec(best)}}"
-            rows.append((ranking.where, [best.name, seed, score, run.id, str(analysis.results.dir(run))]))
+        if best := analysis.winner(ranking.cells):
+            values = analysis.values(best)
+            seed = min(values, key=lambda seed: stats.sign(ranking.goal) * values[seed])
+            for run in (run for run in best.runs if run.seed == seed):
+                where = ranking.where | {axis: run.params.get(axis) for axis in folds}
+                row = [analysis.who(best), seed, value_of(run, analysis.metric or "")]
+                rows.append((where, [*row, run.id, str(analysis.results.dir(run))]))
     if rows:
-        caption = "The best cell's best run, and its folder. That one seed's score flatters the cell."
-        yield Table(
-            "winners", caption, spelt(analysis.axes, ["cell", "seed", "score", "run", "folder"], rows)
-        )
+        caption = f"The best cell's best run on {analysis.metric}, and its folder. One seed flatters a cell."
+        columns = ["cell", "seed", "score", "run", "folder"]
+        yield Table("winners", caption, spelt([*analysis.axes, *folds], columns, rows))
 
 
 def _stability(analysis: Analysis) -> Iterator[Block]:
@@ -242,9 +260,14 @@ def sections(analysis: Analysis) -> Iterator[Section]:
         yield Section("Ranking", [Finding(sentence(f"In {group.name}, {_no_ranking(analysis)}"))])
         return
     blocks = [*_findings(analysis), *_winners(analysis)]
+    if group.average_over:
+        text = (
+            f"A seed's score is its mean over {listed(group.average_over)}, and counts once it has them all."
+        )
+        blocks.append(Text(text))
     if group.select:
         text = f"The search picks by {group.select} alone, so the winner's {group.select} is optimistic."
-        if group.sample:
+        if group.sample and not group.search:
             size = math.prod(map(len, group.grid.values()))
             text += f" {len(analysis.cells):,} of the grid's {size:,} cells were tried."
         blocks.append(Text(text))

@@ -13,6 +13,7 @@ from campaign.report.frames import Row, spelt
 from campaign.report.sections import plots
 from campaign.report.summaries import spread
 from campaign.report.words import BLANK, number, percent, supported
+from campaign.state.ranking import by_seed
 from campaign.units import cell_name, count
 
 
@@ -32,13 +33,13 @@ def _cells(analysis: Analysis) -> Table:
         mean = f"{summary.mean:{spec}}" if summary.n else BLANK
         iqm = f"{summary.iqm:{spec}}" if varies and summary.n >= stats.FEWEST_FOR_IQM else BLANK
         rest = [number(summary.sd, 2), summary.cv] if varies else [BLANK, None]
-        rows.append((cell.point, [f"{summary.n} of {len(cell.runs)}", mean, *rest, iqm, text]))
-        data.append((cell.point, [summary.n, len(cell.runs), *summary[1:-1], text]))
+        rows.append((cell.point, [f"{summary.n} of {cell.seeds}", mean, *rest, iqm, text]))
+        data.append((cell.point, [summary.n, cell.seeds, *summary[1:-1], text]))
     axes = [*analysis.axes, *(axis for axis in analysis.group.grid if axis not in analysis.axes)]
     return Table(
         "cells",
         f"{analysis.metric} by cell, over seeds.",
-        spelt(axes, ["runs", "mean", "SD", "CV", "IQM", "remarks"], rows),
+        spelt(axes, ["seeds", "mean", "SD", "CV", "IQM", "remarks"], rows),
         {"CV": ".1%"},
         data=spelt(axes, ["n", "expected", *stats.Summary._fields[1:-1], "remarks"], data),
         folded=True,
@@ -95,14 +96,13 @@ def _other_metrics(analysis: Analysis, names: list[str]) -> Table:
 
 def _runs(analysis: Analysis) -> Table:
     rows: list[Row] = []
-    for cell in analysis.cells:
-        values = analysis.values(cell)
-        for run in cell.runs:
-            flags = ", ".join(analysis.suspects.get(run.id, ()))
-            rows.append(
-                (cell.point, [run.seed, values.get(run.seed, np.nan), run.state.value, flags, run.id])
-            )
-    table = spelt(analysis.group.grid, ["seed", "score", "state", "flag", "run"], rows)
+    axes = analysis.planned.grid
+    for run in analysis.runs:
+        score = by_seed([run], analysis.metric or "").get(run.seed, np.nan)
+        row = [run.seed, score, "pruned" if run.pruned else run.state.value]
+        flags = ", ".join(analysis.suspects.get(run.id, ()))
+        rows.append(({axis: run.params.get(axis) for axis in axes}, [*row, flags, run.id]))
+    table = spelt(axes, ["seed", "score", "state", "flag", "run"], rows)
     folders = analysis.results.dir(analysis.runs[0]).parent
     caption = f"Every run, with its {analysis.metric or 'state'}. Their folders are in {folders}."
     return Table("runs", caption, table, folded=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,11 +12,11 @@ import pandas as pd
 from campaign.report import stats
 from campaign.report.analysis import Analysis, missing
 from campaign.report.document import Block, Figure, Finding, Section, Table, panels
-from campaign.report.grid import PALETTE, Cell
+from campaign.report.grid import GREY, PALETTE, Cell
 from campaign.report.sections import plots
 from campaign.report.stats import Floats
 from campaign.report.words import listed, supported
-from campaign.units import label
+from campaign.units import cell_name, label
 
 if TYPE_CHECKING:
     import matplotlib.figure
@@ -36,12 +36,13 @@ class Parameter(NamedTuple):
 
 
 class Trials(NamedTuple):
-    """The settings that have ended. The score is NaN for one that lost seeds."""
+    """The settings that have ended. The score is NaN for one that lost seeds or was pruned."""
 
     cells: list[Cell]
     scores: Floats
     parameters: list[Parameter]  # the most important first
     importance: list[float]
+    winner: int  # its place among the cells
 
 
 def _parameter(name: str, cells: list[Cell]) -> Parameter:
@@ -90,11 +91,12 @@ def _trials(analysis: Analysis) -> Trials | None:
     cells = [cell for cell in analysis.cells if cell in lost or analysis.summary(cell).n]
     scores = np.array([math.nan if cell in lost else analysis.summary(cell).mean for cell in cells])
     parameters = [each for axis in group.grid if len((each := _parameter(axis, cells)).levels) > 1]
-    if not parameters or np.isfinite(scores).sum() < 2:
+    if not (parameters and np.isfinite(scores).sum() > 1 and (winner := analysis.winner(cells))):
         return None
     shares = importance([each.level for each in parameters], stats.sign(analysis.goal) * scores)
     order = np.argsort(-np.array(shares), kind="stable")
-    return Trials(cells, scores, [parameters[at] for at in order], [shares[at] for at in order])
+    parameters, shares = [parameters[at] for at in order], [shares[at] for at in order]
+    return Trials(cells, scores, parameters, shares, cells.index(winner))
 
 
 def _score_axis(axes: Axes, scores: Floats) -> None:
@@ -103,12 +105,22 @@ def _score_axis(axes: Axes, scores: Floats) -> None:
     axes.grid(axis="y")
 
 
-def _mark_lost(axes: Axes, x: Floats, goal: str) -> None:
-    """Crosses on the edge where the worst scores are."""
-    edge = np.full(len(x), float(goal == "min"))
-    axes.plot(
-        x, edge, "x", color=plots.ALARM, transform=axes.get_xaxis_transform(), clip_on=False, in_layout=False
-    )
+def _unscored(trials: Trials) -> tuple[np.ndarray, np.ndarray]:
+    """Which settings were pruned, and which lost seeds."""
+    pruned = np.array([cell.pruned for cell in trials.cells])
+    return pruned, np.isnan(trials.scores) & ~pruned
+
+
+def _mark_unscored(axes: Axes, trials: Trials, x: Floats, goal: str) -> None:
+    """Marks on the edge where the worst scores are."""
+    style: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "clip_on": False, "in_layout": False}
+    for which, marker, colour in zip(_unscored(trials), "|x", (GREY, plots.ALARM), strict=True):
+        axes.plot(x[which], np.full(which.sum(), float(goal == "min")), marker, color=colour, **style)
+
+
+def _marks(trials: Trials) -> str:
+    texts = (" A grey tick is a pruned trial.", " A red cross is a setting that lost seeds.")
+    return "".join(text for text, which in zip(texts, _unscored(trials), strict=True) if which.any())
 
 
 def _against(axes: Axes, trials: Trials, parameter: Parameter, goal: str) -> None:
@@ -126,18 +138,17 @@ def _against(axes: Axes, trials: Trials, parameter: Parameter, goal: str) -> Non
         x = values
         if values.min() > 0 and values.max() > 20 * values.min():
             axes.set_xscale("log")
-    winner = np.nanargmin(stats.sign(goal) * scores)
     axes.plot(x, scores, "o", color=PALETTE[0], alpha=0.6, markeredgewidth=0, rasterized=len(x) > 500)
     axes.plot(
-        x[winner],
-        scores[winner],
+        x[trials.winner],
+        scores[trials.winner],
         "*",
         color=PALETTE[1],
         markersize=11,
         markeredgecolor="#222222",
         markeredgewidth=0.5,
     )
-    _mark_lost(axes, x[np.isnan(scores)], goal)
+    _mark_unscored(axes, trials, x, goal)
     _score_axis(axes, scores)
     axes.set_xlabel(plots.tick(parameter.name, 30))
 
@@ -157,8 +168,7 @@ def by_parameter(analysis: Analysis, most: int = MOST_AXES) -> Figure | None:
         "each parameter" if len(shown) == len(trials.parameters) else f"the {most} most important parameters"
     )
     caption = f"Each setting's mean {analysis.metric} against {which}. The star is the best."
-    if np.isnan(trials.scores).any():
-        caption += " A red cross is a setting that lost seeds."
+    caption += _marks(trials)
     return Figure(
         "parameters", caption, draw, 0.3 + 2.1 * math.ceil(len(shown) / 3), 7.2 if shown[1:] else 4.5
     )
@@ -170,7 +180,7 @@ def _heat_map(analysis: Analysis, trials: Trials) -> Figure:
     spec = supported([analysis.summary(cell) for cell in trials.cells])
     caption = (
         f"The best mean {analysis.metric} at each {down.name} and {across.name}. Darker is better. "
-        "A dash was not tried, or lost seeds."
+        "A dash was not tried, or has no score."
     )
     names, titles = (down.levels, across.levels), (down.name, across.name)
     return plots.heat_map(
@@ -179,25 +189,38 @@ def _heat_map(analysis: Analysis, trials: Trials) -> Figure:
 
 
 def _progress(analysis: Analysis, trials: Trials) -> Figure:
-    ended = [
-        max(attempt.ended or 0 for run in cell.runs for attempt in run.attempts) for cell in trials.cells
-    ]
-    scores, sign = trials.scores[np.argsort(ended, kind="stable")], stats.sign(analysis.goal)
-    x = np.arange(1.0, len(scores) + 1)
+    """A search has a line for each point of its grid, since each is searched by itself."""
+    search, sign = analysis.group.search, stats.sign(analysis.goal)
+    if search:
+        x = np.array([cell.runs[0].trial for cell in trials.cells], dtype=float)
+    else:
+        ends = [max(each.ended or 0 for run in cell.runs for each in run.attempts) for cell in trials.cells]
+        x = pd.Series(ends).rank(method="first").to_numpy()
+    fixed = [axis for axis in analysis.varied if axis not in search["space"]] if search else analysis.axes
+    names = np.array([cell_name({axis: cell.point[axis] for axis in fixed}) for cell in trials.cells])
 
     def draw(figure: matplotlib.figure.Figure) -> None:
-        axes = figure.add_subplot(xlabel="settings finished", ylabel=plots.tick(str(analysis.metric)))
-        axes.plot(x, scores, "o", color=PALETTE[0], alpha=0.6, markeredgewidth=0, rasterized=len(x) > 500)
-        axes.step(x, sign * np.fmin.accumulate(sign * scores), where="post", color=PALETTE[1])
+        axes = figure.add_subplot(xlabel="trial" if search else "settings finished")
+        axes.set_ylabel(plots.tick(str(analysis.metric)))
+        lines = {}
+        for name, colour in zip(dict.fromkeys(names), PALETTE, strict=False):
+            order = np.flatnonzero(names == name)[np.argsort(x[names == name])]
+            at, scores = x[order], trials.scores[order]
+            axes.plot(at, scores, "o", color=colour, alpha=0.6, markeredgewidth=0, rasterized=len(x) > 500)
+            [lines[name]] = axes.step(
+                at, sign * np.fmin.accumulate(sign * scores), where="post", color=colour
+            )
+        if len(lines) > 1:
+            figure.legend(lines.values(), map(plots.tick, lines), loc="outside right center")
         axes.locator_params(axis="x", integer=True)
-        _mark_lost(axes, x[np.isnan(scores)], analysis.goal)
-        _score_axis(axes, scores)
+        _mark_unscored(axes, trials, x, analysis.goal)
+        _score_axis(axes, trials.scores)
 
+    what = "each trial in order" if search else "each setting in the order in which they finished"
     caption = (
-        "The search's progress: each setting in the order in which they finished, and the best so far. The "
-        f"best was number {np.nanargmin(sign * scores) + 1:,} of {len(scores):,}."
+        f"The search's progress: {what}, and the best so far. The best was number {x[trials.winner]:,.0f}."
     )
-    return Figure("progress", caption, draw, 2.3)
+    return Figure("progress", caption + _marks(trials), draw, 2.3)
 
 
 def sections(analysis: Analysis) -> Iterator[Section]:
