@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -57,6 +58,18 @@ def replayed(
     return call
 
 
+@contextlib.contextmanager
+def _no_collection() -> Iterator[None]:
+    """Freeing the graphs of a run that has ended would abort a capture, and torch does not collect first."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
 class GraphLane(Lane):
     """Replays CUDA graphs on the run's own stream, so that the seeds in a process overlap on the card."""
 
@@ -82,7 +95,7 @@ class GraphLane(Lane):
 
         def capture(work: Callable[[], Tensor]) -> tuple[Callable[[], object], Tensor]:
             graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(graph, pool=pool, stream=self.stream):
+            with _no_collection(), torch.cuda.graph(graph, pool=pool, stream=self.stream):
                 output = work()
             return graph.replay, output
 
