@@ -8,8 +8,7 @@ from pathlib import Path
 
 import click
 
-import campaign
-from campaign import InputError
+from campaign import InputError, read
 from campaign_jobs.stations.variables import FILES, SYNTHETIC
 
 EVERY = 25  # about one forecast a day, moving through the hours of the day
@@ -73,7 +72,7 @@ def forecast(
     if every and not test:
         raise InputError("--every spaces the forecasts of --test. Add that, or leave it out.")
     _check_out(out)
-    results = campaign.read(name, only=only)
+    results = read(name, only=only)
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # a login node's many cores are not ours to fill
     from campaign_jobs.stations.check import stamp
     from campaign_jobs.stations.forecast import issuing, picture, table
