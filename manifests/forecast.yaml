@@ -19,6 +19,7 @@ params:
 groups:
   regression:
     task: stations.regression
+    params: {predict: anomaly}
     grid:
       target: [temperature, pressure, humidity, wind_speed]
   detection:

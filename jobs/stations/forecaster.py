@@ -59,6 +59,14 @@ def _resident(
     return x, y, mask
 
 
+@lru_cache(maxsize=1)
+def _normals(folder: Path, protocol: Protocol, variables: tuple[str, ...], device: torch.device) -> Tensor:
+    """[hours, stations, channels]: the z-scores that are usual at each hour."""
+    data = Prepared(folder, protocol)
+    normals = np.stack([data.scalers.normal(variable, data.times) for variable in variables], axis=-1)
+    return torch.from_numpy(normals).to(device, torch.float32)
+
+
 class Forecaster:
     """Forecasts the z-scores of `variables`, or with `labels` the logits of their labels."""
 
@@ -70,6 +78,9 @@ class Forecaster:
         self.inputs, self.targets, self.seen = _resident(
             data.folder, data.protocol, tuple(params.features), self.variables, labels, trainer.device
         )
+        self.normals = None
+        if params.adds_normal:
+            self.normals = _normals(data.folder, data.protocol, self.variables, trainer.device)
         hours = torch.arange(data.protocol.window, device=trainer.device)
         self.past, self.future = hours[: params.history], hours[params.history :]
         self.model = trainer.build(lambda: build_model(params, data, variables))
@@ -87,8 +98,8 @@ class Forecaster:
         }
 
     def forward(self, starts: Tensor) -> Tensor:
-        output: Tensor = self.model(self.inputs[starts[:, None] + self.past])
-        return output[..., : len(self.variables)]
+        output: Tensor = self.model(self.inputs[starts[:, None] + self.past])[..., : len(self.variables)]
+        return output if self.normals is None else output + self.normals[starts[:, None] + self.future]
 
     def fit(self, terms: Callable[[Tensor, Tensor], Tensor]) -> Generator[None, None, Fit | None]:
         """Train on the mean, over the observed targets, of `terms(output, target)`."""

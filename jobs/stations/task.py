@@ -215,6 +215,11 @@ class StationParams(TrainingParams):
     def protocol(self) -> Protocol:
         return Protocol(self.history, self.horizon, self.split)
 
+    @property
+    def adds_normal(self) -> bool:
+        """Whether the model forecasts an anomaly, to which the task adds the normal."""
+        return False
+
     def imports(self) -> list[str]:
         return [] if self.model in OPTIONS else [self.model]
 
@@ -229,7 +234,16 @@ class StationParams(TrainingParams):
 
 
 class RegressionParams(StationParams):
+    """The parameters of both tasks, and what to forecast."""
+
+    defaults_before: ClassVar[dict[str, Any]] = StationParams.defaults_before | {"predict": "value"}
+
     target: Literal["temperature", "pressure", "humidity", "wind_speed", "precipitation"] = "temperature"
+    predict: Literal["value", "anomaly"] = "value"
+
+    @property
+    def adds_normal(self) -> bool:
+        return self.predict == "anomaly"
 
 
 def trial(run: Trial) -> dict[str, Any]:

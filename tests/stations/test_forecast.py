@@ -1,7 +1,9 @@
 """`campaign forecast`, on one real campaign of a model in the user's own folder."""
 
 import shutil
+import sys
 import tarfile
+import types
 from dataclasses import replace
 from pathlib import Path
 
@@ -50,7 +52,7 @@ MANIFEST = """
       max_epochs: 2
       lr: 0.005
     groups:
-      values: {task: stations.regression, params: {target: humidity}}
+      values: {task: stations.regression, params: {target: humidity, predict: anomaly}}
       extremes: {task: stations.detection}
 """
 
@@ -263,6 +265,23 @@ def test_a_forecast_outlives_an_edit_of_the_model_and_the_loss_of_the_training_d
     finally:
         trained.write("my_model.py", MODEL)
         (trained.path / "gone").rename(trained.path / "data")
+
+
+def test_the_frozen_model_is_used_even_if_this_process_has_another_of_its_name(issue, monkeypatch):
+    """As it has of campaign_models, which an upgrade may change."""
+    before, _ = issue(hours(-24))
+    monkeypatch.setitem(sys.modules, "my_model", newer := types.ModuleType("my_model"))
+    pd.testing.assert_frame_equal(issue(hours(-24))[0], before)
+    assert sys.modules["my_model"] is newer
+
+
+def test_weights_that_no_longer_fit_their_class_are_refused(issue, copied):
+    for path in copied.glob("code/*/my_model.py"):
+        text = path.read_text().replace("self.linear", "self.layer")
+        path.unlink()
+        path.write_text(text)
+    with pytest.raises(InputError, match=r"do not fit my_model:Net.*layer\.weight"):
+        issue(folder=copied)
 
 
 def test_a_lost_saved_model_is_made_again_only_from_the_same_data(trained, issue, copied):

@@ -254,9 +254,16 @@ class Repeat(torch.nn.Module):
         return (x[:, -1:, :, :1] + 0 * self.unused(x[:, -1:])).expand(-1, self.horizon, -1, -1)
 
 
+class Nothing(Repeat):
+    def forward(self, x):
+        return 0 * super().forward(x)
+
+
 @pytest.fixture
 def mine(monkeypatch):
-    module = types.SimpleNamespace(Repeat=Repeat, Linear=torch.nn.Linear, plain=lambda **sizes: sizes)
+    module = types.SimpleNamespace(
+        Repeat=Repeat, Nothing=Nothing, Linear=torch.nn.Linear, plain=lambda **sizes: sizes
+    )
     monkeypatch.setitem(sys.modules, "mine", module)
 
 
@@ -270,6 +277,15 @@ def test_a_users_model_that_repeats_its_last_input_scores_as_persistence(tmp_pat
         features=FEATURES,
     )
     assert metrics["test_mae"] == pytest.approx(metrics["persistence_mae"], rel=1e-5)
+
+
+def test_a_model_that_predicts_no_anomaly_forecasts_the_normal_of_each_hour(tmp_path, source, mine):
+    _, metrics = execute("regression", tmp_path, data=source, model="mine:Nothing", predict="anomaly")
+    data = prepare(source, tmp_path / "cache")
+    mean, sd = data.scaler("temperature")
+    errors = data.scalers.normal("temperature", data.times) * sd + mean - data.values("temperature")
+    expected = np.nanmean(np.abs(data.split.ahead(errors, data.split.starts("test", 7))))
+    assert metrics["test_mae"] == pytest.approx(expected, rel=1e-5)
 
 
 @pytest.mark.parametrize(

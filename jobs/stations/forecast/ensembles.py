@@ -78,9 +78,8 @@ class Ensemble:
             by_variable = defaultdict(list)
             for member, x in zip(self.members, inputs, strict=True):
                 columns = [places[station.id] for station in member.saved.description.stations]
-                for variable, values in member.forecast(
-                    x[batch[:, None] + np.arange(1 - self.history, 1)]
-                ).items():
+                windows = x[batch[:, None] + np.arange(1 - self.history, 1)]
+                for variable, values in member.forecast(windows, ahead).items():
                     placed = np.full((4, *ahead.shape, len(places)), np.nan)
                     placed[:3, ..., columns] = values
                     placed[3][..., columns] = member.saved.scalers.threshold(variable, ahead)

@@ -7,6 +7,7 @@ import pickle
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
+from importlib.machinery import PathFinder
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +27,7 @@ from campaign_jobs.stations.network import Floats, Network
 from campaign_jobs.stations.prepare import Prepared
 from campaign_jobs.stations.saved import SAVED, Saved
 from campaign_jobs.stations.summary import REFERENCE, Dataset, Reference
-from campaign_jobs.stations.task import StationParams
+from campaign_jobs.stations.task import RegressionParams, StationParams
 from campaign_jobs.stations.train import prepared
 from campaign_jobs.stations.variables import SYNTHETIC
 from campaign_jobs.training import checkpoints
@@ -76,10 +77,11 @@ class Member:
         features = scalers.features(self.params.features, network.times, scalers.anomalies(network))
         return np.concatenate([observations, features], axis=-1)
 
-    def forecast(self, windows: NDArray[np.float32]) -> dict[str, Floats]:
+    def forecast(self, windows: NDArray[np.float32], ahead: NDArray[np.datetime64]) -> dict[str, Floats]:
         """By variable, [3, windows, leads, stations]: the forecast, and the two ends of its interval.
 
-        A probability has no interval. A station that had no values of the variable in training is NaN.
+        `ahead` is [windows, leads]: the hours forecast. A probability has no interval. A station that had no
+        values of the variable in training is NaN.
         """
         with torch.no_grad():
             output = self.model(torch.from_numpy(windows)).double()
@@ -98,13 +100,20 @@ class Member:
                 forecasts[variable] = np.stack([chance, chance * np.nan, chance * np.nan])
             else:
                 z, (low, high) = output[..., channel].numpy(), self.saved.calibration
+                if self.params.adds_normal:
+                    z = z + self.saved.scalers.normal(variable, ahead.ravel()).reshape(z.shape)
                 forecasts[variable] = np.stack([z, z + low, z + high]) * sd + mean
         return forecasts
 
 
 @contextlib.contextmanager
-def _importing_from(folder: Path) -> Iterator[None]:
-    """Import a user's modules as a run froze them. Another run may have other code under the same names."""
+def _importing_from(folder: Path, model: str) -> Iterator[None]:
+    """Import a model as a run froze it. This process, or another run, may have other code under its name."""
+    package = model.partition(":")[0].partition(".")[0]
+    frozen = PathFinder.find_spec(package, [str(folder)]) is not None
+    hidden = {
+        name: sys.modules.pop(name) for name in list(sys.modules) if frozen and name.split(".")[0] == package
+    }
     before, bytecode = set(sys.modules), sys.dont_write_bytecode
     sys.path.insert(0, str(folder))
     sys.dont_write_bytecode = True
@@ -117,11 +126,13 @@ def _importing_from(folder: Path) -> Iterator[None]:
             places = [known.get("__file__"), *(known.get("__path__") or [])]
             if any(isinstance(place, str) and Path(place).is_relative_to(folder) for place in places):
                 del sys.modules[name]
+        sys.modules.update(hidden)
         sys.path.remove(str(folder))
         sys.dont_write_bytecode = bytecode
 
 
-def _weights(run: RunRecord, folder: Path) -> dict[str, torch.Tensor]:
+def _restore(model: nn.Module, run: RunRecord, folder: Path) -> None:
+    """Give a model its run's best weights."""
     path = folder / "best.pt"
     try:
         content = torch.load(path, map_location="cpu", weights_only=True)
@@ -130,7 +141,13 @@ def _weights(run: RunRecord, folder: Path) -> dict[str, torch.Tensor]:
             f"{path} is missing or damaged. Train again: campaign redo --only id={run.id}"
         ) from None
     check_format(path, content.get("format"), checkpoints.FORMAT)
-    return dict(content["weights"])
+    try:
+        model.load_state_dict(content["weights"])
+    except RuntimeError as error:
+        raise InputError(
+            f"The weights of run {run.id} do not fit {run.params['model']} as it is installed now. Install "
+            f"the version that trained them, or use `campaign redo`. {' '.join(str(error).split())}"
+        ) from None
 
 
 def _same_data(a: Dataset, b: Dataset) -> bool:
@@ -165,7 +182,7 @@ def _save_again(results: Results, run: RunRecord, params: StationParams, offered
     variables = data.dataset.assessment.labels if labels else [run.params["target"]]
     trainer = Trainer(Run(run.params, run.seed, folder, cache=results.folder.cache), params)
     forecaster = Forecaster(trainer, params, data, variables, labels)
-    forecaster.model.load_state_dict(_weights(run, folder))
+    _restore(forecaster.model, run, folder)
     saved = calibrated(forecaster)
     with contextlib.suppress(OSError):  # someone else's campaign can be read, but not added to
         saved.write(folder)
@@ -175,9 +192,9 @@ def _save_again(results: Results, run: RunRecord, params: StationParams, offered
 def load(results: Results, run: RunRecord, data: str | None) -> Member:
     """`data` may be the training data, moved, which only a run without a saved model needs."""
     # The training data need not exist any more, so its path is not checked.
-    known = {name: value for name, value in run.params.items() if name in StationParams.model_fields}
-    params = StationParams.model_validate(known | {"data": SYNTHETIC, "device": "cpu", "compile": False})
-    with _importing_from(results.code(run)) if params.imports() else contextlib.nullcontext():
+    kind = RegressionParams if "target" in run.params else StationParams
+    params = kind.model_validate(run.params | {"data": SYNTHETIC, "device": "cpu", "compile": False})
+    with _importing_from(results.code(run), params.model) if params.imports() else contextlib.nullcontext():
         try:
             saved = Saved.read(results.dir(run))
         except InputError:  # a ValueError too, but a later release's file must not be replaced
@@ -186,5 +203,5 @@ def load(results: Results, run: RunRecord, data: str | None) -> Member:
             saved = _save_again(results, run, params, data)
         described = saved.description
         model = architectures.build(params, described.stations, described.features, len(described.variables))
-    model.load_state_dict(_weights(run, results.dir(run)))
+    _restore(model, run, results.dir(run))
     return Member(run, params, saved, model.eval())
