@@ -16,13 +16,16 @@ retries: 2                # further attempts after a crash
 
 groups:
   main:
-    # No shell is involved. Each {mark} is filled from the grid and the params, and {seed} with the seed.
-    # The program leaves its numbers in $CAMPAIGN_RUN_DIR/metrics.json, such as {"loss": 0.31}.
-    command: [python, train.py, --lr, "{lr}", --seed, "{seed}"]
+    # No shell is involved. "{args}" is every parameter and the seed: --lr 0.01 --seed 1
+    # For Hydra, write "{overrides}". For one value, write "{lr}" or "{seed}".
+    command: [python, train.py, "{args}"]
     # Or, in place of `command`, a function `def train(run)` that reads run.params and returns that dict:
     # task: train:train
     grid:
       lr: [0.01, 0.03, 0.1]
+    # Scores are read from $CAMPAIGN_RUN_DIR/metrics.json, or from what your script already writes:
+    # metrics: results.json                          # or a CSV file, or: tensorboard
+    # metrics: {pattern: 'loss (?P<loss>\\S+)'}       # in what it prints
     metric: loss          # the headline; add `goal: max` where higher is better
     compare: lr           # the axis that the report ranks
 """

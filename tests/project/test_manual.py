@@ -30,6 +30,8 @@ def test_the_tutorial_works_as_written(user):
     trial, check, real = blocks("docs/tutorial.md", "console")
     type_in(user, trial)
     user.write("sweep.yaml", *blocks("docs/tutorial.md", "yaml"))
+    user.write("train.py", "import sys; print('loss', 1000 + int(sys.argv[-1]))")
+    assert "Changed since: train.py" in user("submit", "sweep.yaml", code=2)
     type_in(user, check + real)
     assert user.states() == {"succeeded": 15}
     shown = subprocess.check_output(
@@ -38,7 +40,7 @@ def test_the_tutorial_works_as_written(user):
         env=user.env,
         text=True,
     )
-    assert len(shown.splitlines()) == 2 + 3
+    assert [line.split()[1] for line in shown.splitlines()[2:]] == ["1003.0"] * 3  # none is the example's
 
 
 def test_the_readmes_sweep_works_as_written(user):
@@ -63,7 +65,8 @@ MANIFESTS = [
 
 @pytest.mark.parametrize(("page", "text"), MANIFESTS, ids=[page.stem for page, _ in MANIFESTS])
 def test_each_manifest_in_the_manual_is_valid(project, page, text):
-    project.write("train.py", "def train(run): ...")
+    for script in ("train.py", "prepare.py", "evaluate.py"):
+        project.write(script, "def train(run): ...")
     project.write("cluster.sbatch", "")
     project.write("study.yaml", text)
     data = re.search(r"\bdata: ([^\s,}]+)", text)
