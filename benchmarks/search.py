@@ -102,7 +102,10 @@ def saving(data, repeats, most=200):
         adaptive = optuna.samplers.TPESampler(seed=repeat), optuna.pruners.MedianPruner()
         shares["Optuna"].append(share_to_reach(target, direct(data, *adaptive, most)))
         shares["campaign"].append(share_to_reach(target, ours(data, repeat, 20, most)))
-        print(f"repeat {repeat}: best random loss {target:.4f};", *(f"{k} {v[-1]:.2f}" for k, v in shares.items()))
+        print(
+            f"repeat {repeat}: best random loss {target:.4f};",
+            *(f"{k} {v[-1]:.2f}" for k, v in shares.items()),
+        )
     for name, each in shares.items():
         within = sum(share <= 0.5 for share in each)
         print(f"{name}: median share {statistics.median(each):.2f}; at most half in {within} of {repeats}")
@@ -124,7 +127,9 @@ def cost(trials):
     for name, work in {
         "campaign, a search": lambda: search("cost", "free:trial", trials),
         "campaign, a grid": lambda: submit("grid", task="free:trial", grid={"lr": range(trials)}),
-        "Optuna in one process": lambda: study.optimize(lambda trial: abs(suggest(trial)["lr"] - 0.01), trials),
+        "Optuna in one process": lambda: study.optimize(
+            lambda trial: abs(suggest(trial)["lr"] - 0.01), trials
+        ),
     }.items():
         print(f"{name}: {cpu_seconds(work) / trials:.3f} CPU-seconds a trial, at {trials:,} trials")
 

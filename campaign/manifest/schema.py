@@ -196,6 +196,7 @@ class SearchSpec(Section):
     trials: Annotated[StrictInt, Field(ge=1, le=10_000)]
     sampler: Literal["tpe", "random"] = "tpe"
     prune: StrictBool = False
+    warmup: Count = 0
     space: Annotated[dict[str, Annotated[Any, AfterValidator(_distribution)]], Field(min_length=1)]
 
 

@@ -18,7 +18,7 @@ from campaign.state.records import UNFINISHED, Group, RunRecord
 from campaign.state.store import Writer
 from campaign.worker.execution import GRACE, Execution
 
-LOOK_SECONDS = (0.1, 30.0)  # between looks at a trial's progress: a fiftieth of its age, within these
+LOOK_SECONDS = (0.01, 30.0)  # between looks at a trial's progress: a fiftieth of its age, within these
 STARTUP_TRIALS = 5  # that must have finished before any is pruned, or is placed by TPE
 
 
@@ -173,9 +173,10 @@ class Searches:
         trial = optuna.trial.create_trial(
             state=optuna.trial.TrialState.RUNNING, intermediate_values=dict(enumerate(curve))
         )
-        return bool(
-            optuna.pruners.MedianPruner(n_startup_trials=STARTUP_TRIALS).prune(self._study(run).study, trial)
-        )
+        study = self._study(run)
+        warmup = (study.group.search or {})["warmup"]
+        pruner = optuna.pruners.MedianPruner(n_startup_trials=STARTUP_TRIALS, n_warmup_steps=warmup)
+        return bool(pruner.prune(study.study, trial))
 
 
 def _rounded(value: float, low: float, high: float) -> float:
