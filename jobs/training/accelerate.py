@@ -10,6 +10,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor, nn
@@ -22,6 +23,7 @@ WARM_UP_CALLS = 2  # before a capture, so that compilation and lazy set-up happe
 Capture = Callable[[Callable[[], Tensor]], tuple[Callable[[], object], Tensor]]
 
 log = logging.getLogger(__name__)
+_owners: WeakValueDictionary[torch.cuda.Stream, Lane] = WeakValueDictionary()
 
 
 def can_replay(device: torch.device) -> bool:
@@ -29,7 +31,16 @@ def can_replay(device: torch.device) -> bool:
 
 
 def lane(device: torch.device, seed: int, graphs: bool) -> Lane:
-    return (GraphLane if graphs and can_replay(device) else Lane)(device, seed)
+    """Graphs need a stream to themselves: when one is freed, torch frees its stream's cuBLAS workspace.
+
+    Torch hands out 32 streams in a circle. A run whose stream is taken trains eagerly, to the same bits.
+    """
+    if not (graphs and can_replay(device)):
+        return Lane(device, seed)
+    own = GraphLane(device, seed)
+    if own.stream in _owners:
+        gc.collect()  # its owner may have ended
+    return own if _owners.setdefault(own.stream, own) is own else Lane(device, seed)
 
 
 def replayed(

@@ -1,6 +1,7 @@
 """The trial, on a CPU. Repeated calls stand in for CUDA graphs, and a made-up clock for the card's speed."""
 
 import contextlib
+import itertools
 import os
 import signal
 import time
@@ -30,11 +31,14 @@ def card(monkeypatch):
     """`card.fault(seeds)` is called at each replay, and what it returns is added to a weight's last bit."""
     card = SimpleNamespace(fault=lambda seeds: None, now=0.0, lanes=0, eager=1.0, capture=repeat)
     card.replayed = lambda seeds: 0.1 / seeds
+    card.streams = itertools.cycle(range(32))
+    monkeypatch.setattr(accelerate, "_owners", type(accelerate._owners)())
     turn = Lane.turn
 
     class Replaying(Lane):
         def __init__(self, *arguments):
             super().__init__(*arguments)
+            self.stream = next(card.streams)
             card.lanes += 1  # every try is a fork, so this counts the seeds of one
 
         def prepare(self, function, changes=()):
@@ -60,6 +64,17 @@ def card(monkeypatch):
     monkeypatch.setattr(accelerate, "GraphLane", Replaying)
     monkeypatch.setattr(accelerate, "can_replay", lambda device: True)
     return card
+
+
+def test_no_two_living_runs_replay_graphs_on_one_stream(card):
+    def lanes(count):
+        return [accelerate.lane(torch.device("cpu"), seed, graphs=True) for seed in range(count)]
+
+    first = lanes(34)
+    assert [type(lane) is Lane for lane in first] == [False] * 32 + [True] * 2
+    first.append(first)  # only the garbage collector can free them
+    del first
+    assert Lane not in map(type, lanes(32))
 
 
 @pytest.fixture(scope="module")
