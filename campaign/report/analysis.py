@@ -37,7 +37,7 @@ class Analysis:
 
     def __init__(self, results: Results, group: Group, study: Study | None = None) -> None:
         self.results = results
-        self.planned = group
+        self.planned = group  # with the axes that are averaged over
         self.cells = settings(results, group)
         self.study = study or Study(group.name)
         if group.average_over:
@@ -48,7 +48,6 @@ class Analysis:
         self.group = replace(group, grid=grid, compare=compare)
         self.runs = [run for cell in self.cells for run in cell.runs]
         self.metric, self.goal = criterion(group)
-        self.followers = [each for each in results.groups.values() if each.best_of == group.name]
         self._rivals = {
             rival.cell.runs[0].id: (benchmark, rival)
             for benchmark in self.study.benchmarks
@@ -87,7 +86,8 @@ class Analysis:
         if (compare := self.planned.compare) in group.grid:
             drawn = group.search["space"] if group.search else ()
             return [axis for axis in group.grid if axis != compare and axis not in drawn]
-        shared = {axis for each in self.followers for axis in shared_axes(each, group)}
+        followers = [each for each in self.results.groups.values() if each.best_of == group.name]
+        shared = {axis for each in followers for axis in shared_axes(each, group)}
         return [
             axis for axis in self.varied if axis in shared or not any(_varies(axis, some) for some in tests)
         ]
@@ -226,7 +226,7 @@ class Analysis:
                 if len(values) > 3
                 else {}
             )
-            for run in cell.runs:
+            for run in (run for run in cell.runs if not run.pruned):
                 if run.flags:
                     found[run.id] = run.flags
                 elif far.get(run.seed):

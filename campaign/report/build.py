@@ -84,7 +84,7 @@ def _chapters(
     results: Results, analyses: Sequence[Analysis], added: Sequence[Section], problems: list[Problem]
 ) -> list[Section]:
     chapters = []
-    for analysis in analyses:
+    for analysis in sorted(analyses, key=lambda each: not each.metric):
         name = analysis.group.name
         blocks = list(_design(analysis))
         for part in (rivals, tuning, seeds, factorial, flagged, curves):

@@ -20,13 +20,13 @@ Content = TypeVar("Content")
 def read_runs(
     results: Results, runs: Iterable[RunRecord], read: Callable[[Path], Content]
 ) -> tuple[dict[str, Content], list[Text]]:
-    """What `read` makes of each succeeded run's folder, by run id, and a warning that names the rest.
+    """What `read` makes of each finished run's folder, by run id, and a warning that names the rest.
 
     A missing or damaged file costs the report that run's details, and nothing else.
     """
     found, unread = {}, {}
     for run in runs:
-        if run.state is State.SUCCEEDED:
+        if run.state is State.SUCCEEDED and not run.pruned:
             try:
                 found[run.id] = read(results.dir(run))
             except Exception as error:  # each format has its own errors for a file that was cut short

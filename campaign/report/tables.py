@@ -43,6 +43,7 @@ def runs_table(results: Results, analyses: Sequence[Analysis] | None = None) -> 
     flags = {
         run: "; ".join(names) for each in analyses or analyse(results) for run, names in each.suspects.items()
     }
+    flags |= {run.id: "pruned" for run in runs if run.pruned}
     rows = [
         [run.id, run.group, run.seed, run.state.value, len(run.attempts), flags.get(run.id, "")]
         for run in runs
@@ -64,7 +65,7 @@ def runs_table(results: Results, analyses: Sequence[Analysis] | None = None) -> 
         "code": [run.attempts[-1].code if run.attempts else None for run in runs],
     }
     if any(group.search for group in results.groups.values()):
-        ours |= {"trial": [run.trial for run in runs], "pruned": [run.pruned for run in runs]}
+        ours["trial"] = [run.trial for run in runs]
     # Here the user's name keeps its column, since programs may already read it.
     for name, heading in headings(ours, data, "run").items():
         data[heading] = column_with_gaps(ours[name])

@@ -22,6 +22,7 @@ def search(path, scores, pruned=(), space=None, **options):
     for trial, run in enumerate(results.runs):
         run.trial, run.chosen = trial, run.params
         run.attempts[0].pruned = trial in pruned
+        run.attempts[0].flags = {"pruned": ""} if trial in pruned else {}
         run.attempts[0].ended -= trial
     return results
 
@@ -33,7 +34,7 @@ def test_a_pruned_trial_is_no_failure_and_has_no_score(tmp_path, collect):
     assert report.rows("failures.csv") == [] and not (report.path / "tables/missing.csv").exists()
     assert report.row("cells.csv", lr="0.01")["mean"] == ""
     row = report.row("runs.csv", trial="1")
-    assert (row["val"], row["pruned"]) == ("", "True")
+    assert (row["val"], row["flag"]) == ("", "pruned")
     text = report.text("report.md")
     assert "The best was number 2. A grey tick is a pruned trial." in text and "red cross" not in text
     assert "no result for" not in text and "0.001 to 1 (log)" in text

@@ -30,7 +30,7 @@ def test_a_search_has_its_pictures_and_importances(tmp_path, collect):
     assert shares["lr"] > shares["width"] > shares["optimiser"] == 0
     assert all(f">{axis}<" in report.text("figures/s-parameters.svg") for axis in GRID)
     heat = report.text("figures/s-heat-map.svg")
-    assert ">0.325<" in heat and ">optimiser<" not in heat
+    assert ">0.3250<" in heat and ">optimiser<" not in heat
     assert "settings finished" in report.text("figures/s-progress.svg")
     assert all(f">{name}<" in report.text("figures/s-curves.svg") for name in ("loss", "grad norm", "val"))
 
@@ -40,10 +40,25 @@ def test_many_levels_earn_a_parameter_no_importance_by_chance():
     shares = []
     for _ in range(50):
         real, idle = rng.integers(0, 2, 30), rng.integers(0, 8, 30)
-        shares.append(importance([real, idle], real + rng.normal(0, 0.5, 30)))
+        shares.append(importance([np.eye(2)[real], np.eye(8)[idle]], real + rng.normal(0, 0.5, 30)))
     real, idle = np.mean(shares, axis=0)
     assert real > 0.3 and idle < 0.05
-    assert np.isnan(importance([np.arange(3), np.arange(3)], np.arange(3.0))).all()
+    assert np.isnan(importance([np.eye(3), np.eye(3)], np.arange(3.0))).all()
+
+
+def test_thirty_random_trials_show_which_continuous_parameter_matters(tmp_path, collect):
+    names = ["lr", "wd", "dropout", "momentum"]
+    drawn = np.random.default_rng(0).uniform(-3, 0, (30, 4))
+    results = add(
+        empty(tmp_path), Group("s", "", {"at": range(30)}, "val", select="val"), [0], lambda *_, at: at
+    )
+    for run, point in zip(results.runs, drawn.tolist(), strict=True):
+        run.params = {name: 10**power for name, power in zip(names, point, strict=True)}
+        run.attempts[0].metrics["val"] = abs(point[0] + 1) + point[1] / 100
+    results.groups["s"].grid = {name: [run.params[name] for run in results.runs] for name in names}
+    first, *others = collect(results).rows("tables/s-importance.csv")
+    assert first["parameter"] == "lr" and float(first["importance"]) > 0.5
+    assert all(float(row["importance"]) < 0.05 for row in others)
 
 
 def noisy(mean):

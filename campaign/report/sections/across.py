@@ -43,11 +43,17 @@ def _headline(group: Group) -> tuple[str | None, str]:
     return (group.metric, group.goal) if group.metric else (group.select, group.select_goal)
 
 
+def _rivals(results: Results) -> list[Group]:
+    """A winner's own score is optimistic. Where `best_of` repeats it on new seeds, those stand for it."""
+    followed = {group.best_of for group in results.groups.values()}
+    return [group for group in results.groups.values() if group.name not in followed]
+
+
 def check(results: Results, others: Sequence[Results]) -> None:
     """Refuse a campaign that has nothing to be compared on."""
 
     def headlines(campaign: Results) -> dict[str, None]:
-        found = map(_headline, campaign.groups.values())
+        found = map(_headline, _rivals(campaign))
         return dict.fromkeys(f"{metric} ({goal})" for metric, goal in found if metric)
 
     folders = [each.folder.path.resolve() for each in (results, *others)]
@@ -122,8 +128,7 @@ def meetings(analyses: Sequence[Analysis], others: Sequence[Sequence[Analysis]])
     names = [some[0].results.name for some in campaigns]
     for some, name in zip(campaigns, names, strict=True):
         name = str(some[0].results.folder.path) if names.count(name) > 1 else name
-        # The seeds of a `best_of` group stand for the winner that they repeat.
-        for each in (each for each in some if _headline(each.group) not in map(_headline, each.followers)):
+        for each in (each for each in some if each.planned in _rivals(each.results)):
             source = (
                 each.group.name if not others else name if len(some) == 1 else f"{name}/{each.group.name}"
             )

@@ -127,7 +127,9 @@ def ranks_table(
             summary, spec, place = each.summary, ranking.spec(each), ranking.places[each]
             pair = ranking.pair(ranking.ranked[0], each) if ranking.ranked else None
             point = {**ranking.where, **{axis: each.cell.point[axis] if each.cell else "" for axis in own}}
-            start = ["" if own and each.cell else each.name, place, each.results if each.cell else None]
+            trial = each.cell.runs[0].trial if each.cell else None
+            who = each.name if not (own and each.cell) else "" if trial is None else f"trial {trial}"
+            start = [who, place, each.results if each.cell else None]
             end = [claims.verdict(pair, elsewhere) if pair and each.values else "", _remarks(each)]
             interval = f"{summary.low:{spec}} to {summary.high:{spec}}" if each.results > 1 else BLANK
             rows.append(
@@ -141,10 +143,17 @@ def ranks_table(
             )
     ends = ["the leader's lead", "remarks"]
     shown = spelt([*axes, *own], ["name", "rank", "n", "mean", "unit", "95% interval", *ends], rows)
+    caption = f"Ranks by mean {rankings[0].score}. n counts results: identical seeds are one."
+    if len(verdicts := set(shown[ends[0]]) - {""}) == 1 and len(rows) > 2:
+        caption += f" The leader's lead over each of the others {verdicts.pop()}."
+        shown = shown.drop(columns=ends[0])
+    if any(each.results > 1 for ranking in rankings for each in ranking.entrants):
+        caption += (
+            " An interval is its own row's; a verdict also allows for all the pairs, so it is stricter."
+        )
     return Table(
         name,
-        f"Ranks by mean {rankings[0].score}. n counts results: identical seeds are one. An interval is its "
-        "own row's; a verdict also allows for all the pairs compared, so it is stricter.",
+        caption,
         shown,
         {"rank": ".0f"},
         bold={(at, "mean") for at, place in enumerate(shown["rank"]) if place == 1},

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     import matplotlib.figure
     from matplotlib.axes import Axes
 
-MOST_LEVELS = 8  # of a numeric axis; more values are put into that many bins
+MOST_LEVELS = 8  # of a numeric axis; one with more values is taken as continuous
 MOST_AXES = 12
 
 
@@ -33,6 +33,16 @@ class Parameter(NamedTuple):
     levels: list[str]
     level: np.ndarray  # of each setting
     values: Floats | None  # of each setting, if the axis is numeric
+
+    @property
+    def continuous(self) -> bool:
+        return self.values is not None and len(set(self.values)) > MOST_LEVELS
+
+    def terms(self) -> Floats:
+        """(settings, terms) of a linear model: one a level, or a cubic in a continuous value's rank."""
+        if not self.continuous:
+            return np.asarray(np.eye(len(self.levels))[self.level])
+        return np.vander(pd.Series(self.values).rank(pct=True).to_numpy(np.float64) - 0.5, 4)
 
 
 class Trials(NamedTuple):
@@ -51,21 +61,22 @@ def _parameter(name: str, cells: list[Cell]) -> Parameter:
         level, levels = pd.factorize(pd.Series(map(label, values)))
         return Parameter(name, list(levels), level, None)
     distinct = sorted(set(values))
-    bins = np.array_split(np.arange(len(distinct)), min(len(distinct), MOST_LEVELS))
+    # So few that a heat map has about two settings in a square.
+    few = min(MOST_LEVELS, max(3, round(math.sqrt(len(cells) / 2))))
+    bins = np.array_split(np.arange(len(distinct)), len(distinct) if len(distinct) <= MOST_LEVELS else few)
     ends = [(distinct[some[0]], distinct[some[-1]]) for some in bins]
     names = [label(low) if low == high else f"{low:.3g} to {high:.3g}" for low, high in ends]
     numbers = np.array(values, dtype=float)
     return Parameter(name, names, np.searchsorted([float(high) for _, high in ends], numbers), numbers)
 
 
-def importance(levels: list[np.ndarray], losses: Floats) -> list[float]:
+def importance(columns: list[Floats], losses: Floats) -> list[float]:
     """For each parameter, the share of the variation in the settings' ranks that only it explains.
 
-    An additive model of the ranks is fitted with and without it. What so many levels would explain by chance
+    A linear model of the ranks is fitted with and without its columns. What so many would explain by chance
     is taken off, as in ω². NaN losses rank last. With too few settings to fit the model, every share is NaN.
     """
     ranks = pd.Series(losses).rank(na_option="bottom").to_numpy()
-    columns = [np.eye(level.max() + 1)[level] for level in levels]
 
     def fit(parts: list[Floats]) -> tuple[float, int]:
         design = np.hstack([np.ones((len(ranks), 1)), *parts])
@@ -74,7 +85,7 @@ def importance(levels: list[np.ndarray], losses: Floats) -> list[float]:
 
     (total, _), (left, used) = fit([]), fit(columns)
     if used >= len(ranks) or not np.ptp(ranks):
-        return [math.nan] * len(levels)
+        return [math.nan] * len(columns)
     chance = left / (len(ranks) - used)
     without = [fit(columns[:at] + columns[at + 1 :]) for at in range(len(columns))]
     return [max(0.0, round((error - left - (used - size) * chance) / total, 9)) for error, size in without]
@@ -93,7 +104,10 @@ def _trials(analysis: Analysis) -> Trials | None:
     parameters = [each for axis in group.grid if len((each := _parameter(axis, cells)).levels) > 1]
     if not (parameters and np.isfinite(scores).sum() > 1 and (winner := analysis.winner(cells))):
         return None
-    shares = importance([each.level for each in parameters], stats.sign(analysis.goal) * scores)
+    whole = [not cell.pruned for cell in cells]  # nobody knows where a pruned trial would have ranked
+    shares = importance(
+        [each.terms()[whole] for each in parameters], stats.sign(analysis.goal) * scores[whole]
+    )
     order = np.argsort(-np.array(shares), kind="stable")
     parameters, shares = [parameters[at] for at in order], [shares[at] for at in order]
     return Trials(cells, scores, parameters, shares, cells.index(winner))
@@ -126,7 +140,7 @@ def _marks(trials: Trials) -> str:
 def _against(axes: Axes, trials: Trials, parameter: Parameter, goal: str) -> None:
     scores, values = trials.scores, parameter.values
     x = parameter.level.astype(float)
-    if values is None or len(set(values)) <= MOST_LEVELS:
+    if values is None or not parameter.continuous:
         names = [plots.tick(name, 14) for name in parameter.levels]
         slanted = sum(map(len, names)) + 2 * len(names) > 30
         axes.set_xticks(range(len(names)), names, rotation=35 * slanted, ha="right" if slanted else "center")
@@ -177,7 +191,8 @@ def by_parameter(analysis: Analysis, most: int = MOST_AXES) -> Figure | None:
 def _heat_map(analysis: Analysis, trials: Trials) -> Figure:
     down, across = sorted(trials.parameters[:2], key=lambda each: -len(each.levels))
     best = pd.Series(trials.scores).groupby([down.level, across.level]).agg(analysis.goal).unstack()
-    spec = supported([analysis.summary(cell) for cell in trials.cells])
+    summaries = [analysis.summary(cell) for cell in trials.cells]
+    spec = supported(summaries) if any(each.sd > 0 for each in summaries) else "#.4g"
     caption = (
         f"The best mean {analysis.metric} at each {down.name} and {across.name}. Darker is better. "
         "A dash was not tried, or has no score."
@@ -245,12 +260,8 @@ def sections(analysis: Analysis) -> Iterator[Section]:
             table = pd.DataFrame({"parameter": names, "importance": trials.importance})
             blocks.append(Table("importance", caption, table, {"importance": ".0%"}))
         else:
-            why = (
-                "There are too few settings to weigh"
-                if math.isnan(trials.importance[0])
-                else "Nothing stands out among"
-            )
-            blocks.insert(0, Finding(f"{why} the parameters."))
+            text = f"{len(trials.cells):,} settings do not show which parameter matters most."
+            blocks.insert(0, Finding(text))
         blocks.append(_heat_map(analysis, trials))
     if analysis.group.select or analysis.group.sample:
         blocks.append(_progress(analysis, trials))
