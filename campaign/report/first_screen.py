@@ -74,7 +74,7 @@ def _caveats(results: Results, analyses: Sequence[Analysis]) -> str:
 def _claims(analyses: Sequence[Analysis], meetings: Sequence[Meeting]) -> Iterator[tuple[str, str]]:
     """The most important first: each claim, and what follows it if there is room."""
     for meeting in meetings:
-        yield meeting.claim, ""
+        yield meeting.claim
     for analysis in sorted(_telling(analyses), key=lambda each: not each.rankings):
         lead, rest = rivals.claim(analysis)
         source = f" which repeats the winner of {analysis.group.best_of}," if analysis.group.best_of else ""

@@ -101,6 +101,7 @@ class Ranking:
     caveat: str = ""
     rescaled: bool = False
     pairs: dict[frozenset[Entrant], Pair] = field(default_factory=dict)
+    borrowed: dict[frozenset[Entrant], Pair] = field(default_factory=dict)  # judged in another ranking
 
     @cached_property
     def places(self) -> dict[Entrant, float]:
@@ -135,7 +136,7 @@ class Ranking:
         return stats.sign(self.goal) * (b.mean - a.mean) > 1e-12 * abs(a.mean)
 
     def pair(self, a: Entrant, b: Entrant) -> Pair | None:
-        return self.pairs.get(frozenset((a, b)))
+        return self.pairs.get(key := frozenset((a, b))) or self.borrowed.get(key)
 
     def without_flagged(self) -> Ranking:
         """The ranking as it would be with no flagged run. It has no verdicts."""

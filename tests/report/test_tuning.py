@@ -138,3 +138,27 @@ def test_a_studys_baselines_are_ranked_and_its_blocks_resampled(tmp_path, collec
     )
     assert [row["name"] for row in report.rows("tables/g-ranks.csv")] == ["net", "ridge", "weak"]
     assert report.row("tables/g-winners.csv")["run"] == find(results, 0).id
+
+
+@pytest.mark.parametrize(
+    ("ridge", "said"),
+    [
+        (
+            1,
+            "1.00, against 2.020 for the best model, one (a gap of 102%); the lead holds over seeds",
+        ),
+        (9, "That beats the best baseline, ridge (9.00), by 78%, which holds over seeds"),
+    ],
+)
+def test_groups_that_meet_are_set_against_their_baseline(tmp_path, collect, ridge, said):
+    results = empty(tmp_path)
+    for name, mean in (("one", 2), ("two", 3)):
+        add(results, Group(name, "", {}, "loss"), range(5), noisy(mean))
+
+    def hook(results):
+        for name in results.groups:
+            rivals = [Rival(name, *cells(results, name)), Rival("ridge", score=ridge, baseline=True)]
+            yield Study(name, [Benchmark("test", rivals)])
+
+    across = " ".join(collect(results, {"mine": hook}).page.summary[1:3])
+    assert across.startswith("Across one and two") and said in across.partition("In one")[0]

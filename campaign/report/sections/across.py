@@ -12,14 +12,12 @@ from campaign.report import claims
 from campaign.report.analysis import Analysis
 from campaign.report.document import Block, Finding, Section, Text
 from campaign.report.grid import PALETTE, Cell
-from campaign.report.ranking import Entrant, Ranking, judge
+from campaign.report.ranking import Entrant, Pair, Ranking, judge
 from campaign.report.sections import plots, rivals
 from campaign.report.words import listed, sentence
 from campaign.state.records import Group
 from campaign.state.results import Results
 from campaign.units import label
-
-ELSEWHERE = "other test data"
 
 
 @dataclass(frozen=True)
@@ -31,12 +29,18 @@ class Meeting:
     sources: list[str]  # the groups' names
     rankings: list[Ranking]
     foreign: bool  # whether another campaign takes part
+    elsewhere: str  # as in `Study`
 
     @property
-    def claim(self) -> str:
+    def claim(self) -> tuple[str, str]:
+        """The result, and how it stands against the baselines."""
         if not self.rankings:
-            return f"{listed(self.sources)} have no scores of {self.metric} in a condition that they share"
-        return f"Across {listed(self.sources, 4)}, {claims.lead(self.rankings, ELSEWHERE)}"
+            return (
+                f"{listed(self.sources)} have no scores of {self.metric} in a condition that they share",
+                "",
+            )
+        lead = f"Across {listed(self.sources, 4)}, {claims.lead(self.rankings, self.elsewhere)}"
+        return lead, claims.against_baselines(self.rankings, self.elsewhere)
 
 
 def _headline(group: Group) -> tuple[str | None, str]:
@@ -103,9 +107,9 @@ def _rankings(sources: dict[str, Analysis], axes: list[str], metric: str, goal: 
             source, cell = places[place][0]
             params, test = cell.runs[0].params, sources[source].benchmark(cell)
             where = {axis: params[axis] for axis in axes if axis in params}
-            ranking = Ranking(
-                where, list(entrants.values()), metric, goal, test.unit if test and not test.shown else ""
-            )
+            ranking = Ranking(where, list(entrants.values()), metric, goal)
+            if test and not test.shown and sources[source].metric == metric:
+                ranking.score, ranking.unit = sources[source].study.score or metric, test.unit
             data = {
                 frozenset(
                     mark
@@ -119,6 +123,18 @@ def _rankings(sources: dict[str, Analysis], axes: list[str], metric: str, goal: 
             if len(data - {frozenset()}) > 1:
                 ranking.caveat = "the groups read different data"
             yield ranking
+
+
+def _against_baselines(
+    ranking: Ranking, sources: dict[str, Analysis]
+) -> Iterator[tuple[frozenset[Entrant], Pair]]:
+    """The verdicts that the groups' own rankings give on a model and a baseline."""
+    here = {each.cell or each.name: each for each in ranking.entrants}
+    for own in (own for analysis in sources.values() for own in analysis.rankings):
+        for pair in own.pairs.values():
+            a, b = (here.get(side.cell or side.name) for side in (pair.a, pair.b))
+            if a and b and a.baseline != b.baseline:
+                yield frozenset((a, b)), replace(pair, a=a, b=b)
 
 
 def meetings(analyses: Sequence[Analysis], others: Sequence[Sequence[Analysis]]) -> list[Meeting]:
@@ -141,13 +157,16 @@ def meetings(analyses: Sequence[Analysis], others: Sequence[Sequence[Analysis]])
             rankings = list(_rankings(sources, axes, metric, goal))
             # A pair within a group has its verdict there, and must not get a second.
             judge(rankings, lambda a, b: bool(a.cell and b.cell and a.source != b.source))
+            for ranking in rankings:
+                ranking.borrowed = dict(_against_baselines(ranking, sources))
             if rankings or ours < len(sources):
-                found.append(Meeting(metric, axes, list(sources), rankings, ours < len(sources)))
+                elsewhere = next(iter(sources.values())).study.elsewhere
+                found.append(Meeting(metric, axes, list(sources), rankings, ours < len(sources), elsewhere))
     return sorted(found, key=lambda each: not each.foreign)
 
 
 def section(meeting: Meeting) -> Section:
-    blocks: list[Block] = [Finding(sentence(meeting.claim))]
+    blocks: list[Block] = [Finding(sentence("; ".join(filter(None, meeting.claim))))]
     if rankings := meeting.rankings:
         blocks += [
             Text(
@@ -156,7 +175,7 @@ def section(meeting: Meeting) -> Section:
                 "within a group are in its own chapter. A search enters only its winner."
             ),
             plots.ranking_figure(f"across-{meeting.metric}", rankings),
-            rivals.ranks_table(f"across-{meeting.metric}", meeting.axes, rankings, ELSEWHERE),
-            *rivals.pairs_table(f"across-{meeting.metric}-pairs", meeting.axes, rankings, ELSEWHERE),
+            rivals.ranks_table(f"across-{meeting.metric}", meeting.axes, rankings, meeting.elsewhere),
+            *rivals.pairs_table(f"across-{meeting.metric}-pairs", meeting.axes, rankings, meeting.elsewhere),
         ]
     return Section(f"Across {'campaigns' if meeting.foreign else 'groups'}: {meeting.metric}", blocks)

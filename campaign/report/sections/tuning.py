@@ -42,7 +42,7 @@ class Parameter(NamedTuple):
         """(settings, terms) of a linear model: one a level, or a cubic in a continuous value's rank."""
         if not self.continuous:
             return np.asarray(np.eye(len(self.levels))[self.level])
-        return np.vander(pd.Series(self.values).rank(pct=True).to_numpy(np.float64) - 0.5, 4)
+        return np.vander(np.array(pd.Series(self.values).rank(pct=True) - 0.5, dtype=float), 4)
 
 
 class Trials(NamedTuple):
