@@ -4,7 +4,7 @@ ENV := .venv/installed
 # Most tests wait on Slurm, so more processes than cores is quicker.
 JOBS ?= 5
 
-.PHONY: install demo test test-long lint chaos bench bench-train gpu-check
+.PHONY: install demo test test-long lint chaos bench bench-search bench-train gpu-check
 
 install: $(ENV)
 
@@ -38,6 +38,9 @@ chaos: $(ENV)
 bench: $(ENV)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
 	PYTHONPATH=tests $(BIN)/python benchmarks/orchestrator.py
+
+bench-search: $(ENV)
+	$(BIN)/python benchmarks/search.py $(ARGS)
 
 bench-train: $(ENV)
 	$(BIN)/python benchmarks/train.py $(ARGS)

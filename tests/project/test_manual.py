@@ -70,7 +70,10 @@ def test_each_manifest_in_the_manual_is_valid(project, page, text):
     project.write("cluster.sbatch", "")
     project.write("study.yaml", text)
     data = re.search(r"\bdata: ([^\s,}]+)", text)
-    if data:
+    if data and data[1] == "data/stations":
+        project.write("my_model.py", "class Net: ...")
+        project.write("study.yaml", text.replace(data[1], "builtin:synthetic"))
+    elif data:
         project.write(data[1] if "." in Path(data[1]).name else f"{data[1]}/part.nc", "")
     project.submit("--dry-run", "--json")
     assert json.loads(project.last.stdout)["runs"]
