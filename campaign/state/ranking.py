@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from campaign.state.records import Group, RunRecord, State
+from campaign.units import cell_name
 
 # A metric's name, or a function that gives a succeeded run's value.
 Metric = str | Callable[[RunRecord], float | None]
@@ -93,3 +94,18 @@ def ranked(group: Group, runs: Iterable[RunRecord]) -> list[Scored]:
     ]
     sign = -1 if criterion(group)[1] == "max" else 1
     return sorted(scored, key=lambda each: sign * each.score)
+
+
+def rankings(groups: Mapping[str, Group], name: str, runs: Iterable[RunRecord]) -> dict[str, list[Scored]]:
+    """A group's rankings, by the name of their condition: an error in °C is no rival of one in hPa.
+
+    The conditions are the axes beside `compare`, or else those at each value of which `best_of` picks.
+    """
+    group = groups[name]
+    shared = {axis for each in groups.values() if each.best_of == name for axis in shared_axes(each, group)}
+    apart = group.grid.keys() - {group.compare} if group.compare else shared
+    found = defaultdict(list)
+    for run in runs:
+        place = {axis: value for axis, value in condition(group, run).items() if axis in apart}
+        found[cell_name(place)].append(run)
+    return {where: best for where, members in found.items() if (best := ranked(group, members))}

@@ -37,7 +37,13 @@ def best(campaign: Campaign, runs: list[RunRecord]) -> list[str]:
     lines = []
     for name, members in by_group.items():
         group = campaign.groups[name]
-        for top in ranking.ranked(group, members)[:1]:
+        rankings = ranking.rankings(campaign.groups, name, members)
+        if len(rankings) > 1:
+            lines.append(
+                f"Best in {name}, for each of {len(rankings)} conditions: campaign top {campaign.name}"
+            )
+        elif rankings:
+            [[top, *_]] = rankings.values()
             where = f" at {units.cell_name(top.point, ' ')}" if top.point else ""
             part = f" ({len(top.done)} of {len(top.runs)} runs)" if len(top.done) < len(top.runs) else ""
             lines.append(f"Best in {name}: {ranking.criterion(group)[0]} {top.score:.4g}{part}{where}")

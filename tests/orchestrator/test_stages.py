@@ -183,6 +183,16 @@ def test_the_winner_is_the_best_mean_over_folds_with_no_failed_run(project):
     ]
 
 
+def test_top_ranks_each_condition_apart(project):
+    project.tasks("def fit(run):\n    return {'loss': run.params['unit'] * run.params['x']}")
+    project.manifest("fit", "1", {"grid": {"x": [2, 1], "unit": [1, 10]}, "compare": "x"})
+    assert "for each of 2 conditions" in project.local()
+    project("top", "--json")
+    cells = json.loads(project.last.stdout)["cells"]
+    assert [(cell["rank"], cell["score"]) for cell in cells] == [(1, 1), (2, 2), (1, 10), (2, 20)]
+    assert "main, unit=10, by loss (lower is better)" in project("top")
+
+
 def test_a_declared_task_gets_the_defaults_that_suit_what_was_drawn(project):
     project.tasks("""
         from typing import Literal
