@@ -31,6 +31,7 @@ def read(path: Path) -> list[dict[str, Any]]:
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     names: list[str] = []
     cases = []
+    bare: dict[str, tuple[int, str]] = {}  # by column, its first text with no quotes, and the line of that
     try:
         for row in reader:
             cells = [cell.strip() for cell in row]
@@ -40,10 +41,20 @@ def read(path: Path) -> list[dict[str, Any]]:
                 names = _names(cells)
             else:
                 cases.append(_case(names, cells, delimiter))
+                for name, cell in zip(names, cells, strict=False):
+                    if cases[-1].get(name) == cell:
+                        bare.setdefault(name, (reader.line_num, cell))
     except (ValueError, csv.Error) as error:
         raise InputError(f"{path.name}, line {reader.line_num}: {error}") from None
     if not cases:
         raise InputError(f"{path.name} has no row under its headings.")
+    # Such as #DIV/0!, (0.25) or a row of units: a run would get that as its parameter.
+    for name, (line, cell) in bare.items():
+        if any(type(case.get(name)) in (int, float) for case in cases):
+            raise InputError(
+                f"{path.name}, line {line}: {name} is a number in other rows, but here it is {cell!r}. "
+                f'If you mean that text, type "{cell}" with the quotes.'
+            )
     return cases
 
 

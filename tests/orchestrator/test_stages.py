@@ -315,6 +315,7 @@ def test_cases_come_from_a_csv_as_spreadsheets_save_it(tmp_path, text):
         (b"a;b\n1;1.000", "line 2: 1.000 is ambiguous"),
         (b"My runs\na,b\n1,2", "line 1: 'My runs' cannot be a parameter"),
         (b"a,b\n1,0,5", "line 2: '5' stands in a column with no heading"),
+        (b"a,b\nx,#DIV/0!\ny,1", "line 2: b is a number in other rows"),
         (b"a\ncaf\xe9", "not UTF-8"),
     ],
 )
