@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import shlex
 
 from campaign import units
@@ -37,6 +38,9 @@ def _runs(campaign: Campaign, runs: list[RunRecord]) -> None:
     for name, group in campaign.groups.items():
         if members := [run for run in runs if run.group == name]:
             axes = [f"{len(values)} {printable(axis)}" for axis, values in group.grid.items()]
+            cells = {repr([run.params.get(axis) for axis in group.grid]) for run in members}
+            if len(cells) < math.prod(map(len, group.grid.values())):  # only a part of the grid
+                axes = [units.count(len(cells), "cell")]
             axes += [units.count(group.search["trials"], "trial")] if group.search else []
             shape = " x ".join([*axes, units.count(len({run.seed for run in members}), "seed")])
             print(f"  {name}: {units.count(len(members), 'run')} of {shape}")
