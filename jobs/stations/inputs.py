@@ -48,22 +48,30 @@ def neighbour_weights(network: Network) -> Floats:
     return np.where(places < NEIGHBOURS, distance**-2, 0)
 
 
-def fill(z: Floats, weights: Floats) -> Floats:
-    """Fill [hours, stations] from observed neighbours, else from the last observation if recent, else 0."""
+def fill(z: Floats, weights: Floats, one_window: bool = False) -> Floats:
+    """Fill [hours, stations] from observed neighbours, else from the last observation if recent, else 0.
+
+    If the hours are `one_window`, all are known when it is issued, and none lies before it. So a gap at its
+    start takes the first observation, where training would have had the one before.
+    """
     seen = ~np.isnan(z)
     filled = np.where(seen, z, 0)
     total = seen @ weights.T
     np.divide(filled @ weights.T, total, out=filled, where=~seen & (total > 0))
     hours, stations = np.nonzero(~seen & (total == 0))
+    if one_window:
+        first = seen.argmax(0)[stations]
+        leading = (hours < first) & (first <= OLDEST)
+        filled[hours[leading], stations[leading]] = z[first[leading], stations[leading]]
     for age in range(OLDEST, 0, -1):
         known = (hours >= age) & seen[np.maximum(hours - age, 0), stations]
         filled[hours[known], stations[known]] = z[hours[known] - age, stations[known]]
     return filled
 
 
-def _filled(series: Iterable[Floats], network: Network) -> Channels:
+def _filled(series: Iterable[Floats], network: Network, one_window: bool) -> Channels:
     weights = neighbour_weights(network)
-    return np.stack([fill(z, weights).astype(np.float32) for z in series], axis=-1)
+    return np.stack([fill(z, weights, one_window).astype(np.float32) for z in series], axis=-1)
 
 
 @dataclass(frozen=True)
@@ -98,7 +106,7 @@ class Scalers:
         """[hours, stations], in the variable's unit."""
         return self.thresholds[variable][cells(times)]
 
-    def observations(self, network: Network, degrees: bool) -> Channels:
+    def observations(self, network: Network, degrees: bool, one_window: bool = False) -> Channels:
         """A channel for each variable. Wind direction is a sine and a cosine, or else plain `degrees`."""
 
         def series() -> Iterator[Floats]:
@@ -113,12 +121,12 @@ class Scalers:
                 else:
                     yield self.z_scores(name, values).clip(-CLIP, CLIP)
 
-        return _filled(series(), network)
+        return _filled(series(), network, one_window)
 
-    def anomalies(self, network: Network) -> Channels:
+    def anomalies(self, network: Network, one_window: bool = False) -> Channels:
         """A channel for each of SCALED: its z-score less the normal."""
         series = (self.z_scores(v, network.values[v]) - self.normal(v, network.times) for v in SCALED)
-        return _filled((z.clip(-CLIP, CLIP) for z in series), network)
+        return _filled((z.clip(-CLIP, CLIP) for z in series), network, one_window)
 
     def features(self, names: Sequence[str], times: NDArray[np.datetime64], anomalies: Channels) -> Channels:
         """The channels that follow the observations, in the order of `task.FEATURES`."""

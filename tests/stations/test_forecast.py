@@ -145,6 +145,22 @@ def test_only_the_last_history_hours_count(issue):
         pd.testing.assert_frame_equal(issue(made)[0], whole, check_exact=True)
 
 
+def silent(first, stop):
+    """The last day, with no observation at any station in some of its hours."""
+    day = hours(-24)
+    for values in day.values.values():
+        values[first:stop] = np.nan
+    return day
+
+
+def test_a_gap_at_the_windows_start_takes_its_first_observation(trained):
+    member = ensembles(campaign.read(trained.state), print)[0].members[0]
+    day = silent(-8, -6)
+    x = member.inputs(replace(day, start=day.times[-8], values={n: v[-8:] for n, v in day.values.items()}))
+    temperature = x[..., [0, 11]]  # its z-score and its anomaly
+    assert temperature.all() and (temperature[:2] == temperature[2]).all()
+
+
 def test_a_past_hour_is_forecast_as_it_was_then(issue):
     then, _ = issue(hours(4000, 4500))
     hour = pd.Timestamp(MADE.times[4499], tz="UTC").tz_convert("Africa/Johannesburg")
@@ -175,6 +191,7 @@ def test_another_station_list_is_refused_by_name(issue, tmp_path):
     ("made", "options", "cause"),
     [
         (hours(-7), [], "needs the 8 hours from"),
+        (silent(-8, -1), [], "No station has an observation from 2015-07-28 00:00 to 2015-07-28 06:00"),
         (None, ["--at", "2030-01-01"], "The data runs from 2015-01-01 00:00"),
         (None, ["--at", "01/02/2015"], "write a time as"),
         (None, ["--at", "2015-07-01T12:00+05:30"], "not a whole hour"),
@@ -245,7 +262,7 @@ def test_flagged_seeds_are_left_out_and_cells_of_one_model_are_told_apart(traine
     results, notes = campaign.read(trained.state, only=["group=values"]), []
     results.runs[0].attempts[-1].flags = {"collapsed": ""}
     [ensemble] = ensembles(results, notes.append)
-    assert [member.run.seed for member in ensemble.members] == [2] and "seed 1, flagged collapsed" in notes[0]
+    assert [member.run.seed for member in ensemble.members] == [2] and "1 (flagged collapsed)" in notes[0]
     results.runs.append(replace(results.runs[1], params=results.runs[1].params | {"lr": 1.0}))
     assert [each.name for each in ensembles(results, print)] == [
         "my_model:Net (lr=0.005)",

@@ -123,9 +123,9 @@ def ensembles(results: Results, note: Note, data: str | None = None) -> list[Ens
             else:
                 usable.append(run)
         if reasons:
-            left_out = "; ".join(f"seed {listed(seeds)}, {reason}" for reason, seeds in reasons.items())
+            left_out = "; ".join(f"{listed(seeds)} ({reason})" for reason, seeds in reasons.items())
             what = runs[0].params.get("target", "extremes")
-            note(f"{name}, {what}: {len(usable)} of {len(runs)} seeds are used. Left out: {left_out}.")
+            note(f"{name}, {what}: {len(usable)} of {len(runs)} seeds are used. Seeds left out: {left_out}.")
         if usable:
             found.append(Ensemble(name, [load(results, run, data) for run in usable]))
     if not found:

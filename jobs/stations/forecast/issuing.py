@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -58,6 +59,16 @@ def last_hour(network: Network) -> np.datetime64:
     return np.datetime64(hours[-1], "h")
 
 
+def _check_gaps(observed: NDArray[np.bool_], times: NDArray[np.datetime64]) -> None:
+    """Refuse hours that nothing can fill. A model would read them as average weather, and see a trend."""
+    for before, after in itertools.pairwise([-1, *np.flatnonzero(observed), len(times)]):
+        if after - before - 1 > OLDEST:
+            raise InputError(
+                f"No station has an observation from {stamp(times[before + 1])} to {stamp(times[after - 1])} "
+                f"UTC, and a forecast can bridge {OLDEST} hours. Add them, or choose an hour with --at."
+            )
+
+
 def at_hour(ensemble: Ensemble, network: Network, hour: np.datetime64, note: Note) -> Iterator[Forecast]:
     """Forecast from the `history` hours that end at `hour`. No other hour is read, even to fill a gap."""
     now, history = _index(network, hour), ensemble.history
@@ -72,6 +83,7 @@ def at_hour(ensemble: Ensemble, network: Network, hour: np.datetime64, note: Not
     during = f"in the {history} hours to {stamp(hour)}"
     if not (reporting := _observed(own)).any():
         raise InputError(f"The data holds no observation {during}.")
+    _check_gaps(reporting.any(1), own.times)
     if silent := [station.id for station, seen in zip(own.stations, reporting[-1], strict=True) if not seen]:
         note(f"No observation at {stamp(hour)} from {listed(silent)}. Neighbours and earlier hours stand in.")
     absent = [

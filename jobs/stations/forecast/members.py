@@ -72,9 +72,10 @@ class Member:
 
     def inputs(self, network: Network) -> Channels:
         """Any hours of the model's own stations, scaled as in training."""
-        scalers = self.saved.scalers
-        observations = scalers.observations(network, self.params.wind_direction == "degrees")
-        features = scalers.features(self.params.features, network.times, scalers.anomalies(network))
+        scalers, one_window = self.saved.scalers, len(network.times) == self.params.history
+        observations = scalers.observations(network, self.params.wind_direction == "degrees", one_window)
+        anomalies = scalers.anomalies(network, one_window)
+        features = scalers.features(self.params.features, network.times, anomalies)
         return np.concatenate([observations, features], axis=-1)
 
     def forecast(self, windows: NDArray[np.float32], ahead: NDArray[np.datetime64]) -> dict[str, Floats]:
