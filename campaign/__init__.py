@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from campaign.api import submit as submit
     from campaign.errors import InputError as InputError
     from campaign.files import fingerprint as fingerprint
+    from campaign.files import renew as renew
     from campaign.files import replacing as replacing
     from campaign.run import Diverged as Diverged
     from campaign.run import NodeFault as NodeFault
@@ -41,6 +42,7 @@ _HOMES = {
     "fingerprint": "files",
     "load": "api",
     "read": "api",
+    "renew": "files",
     "replacing": "files",
     "submit": "api",
 }

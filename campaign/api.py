@@ -234,6 +234,7 @@ def writing(folder: Folder) -> Iterator[Writer]:
     try:
         yield store
     finally:
+        store.close()
         store.refresh()
         ledger.save()
 

@@ -1,22 +1,33 @@
-"""File operations that stay safe on a shared file system with no locks. Standard library only."""
+"""File operations that stay safe on a shared file system with no locks. Standard library only.
+
+A host may remember for a minute that a file was missing, or how large it was. Listing a folder, opening a
+file and creating one exclusively go to the server.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import hashlib
+import itertools
 import json
 import os
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from stat import S_ISDIR
+from typing import Any, TypeVar
 
 from campaign.errors import InputError
+from campaign.run import DISK_FULL, PASSING
 
+T = TypeVar("T")
 BLOCK = 1 << 16
+RENEWED_NAMES = 300
 SAMPLED_BLOCKS = 8
 WHOLE_BYTES = 128 << 20
 OPENED_FILES = 1_000
 MOST_FILES = 200_000
+NOTHING = hashlib.sha256(b"[]").hexdigest()[:16]  # the fingerprint of an empty folder
 
 
 def _beside(path: Path) -> Path:
@@ -61,25 +72,103 @@ def create(path: Path, text: str, executable: bool = False) -> bool:
         temporary.unlink(missing_ok=True)
 
 
-def read_lines(path: Path, offset: int = 0, about: int = -1) -> tuple[list[dict[str, Any]], int]:
-    """The JSON lines after `offset`, or `about` that many bytes of them, and the offset to go on from.
+def _look_up(path: Path) -> None:
+    # A folder cannot be linked, so this changes nothing. The kernel first asks whether the name is free.
+    with contextlib.suppress(OSError):
+        os.link(path.parent, path)
 
-    An unfinished last line is left for the next call. A line torn by a full disk is skipped: its writer
-    repeats it.
-    """
+
+def renew(path: Path) -> None:
+    """Have this host forget what it knows of a name, which another host may have made or replaced."""
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+        os.scandir(path.parent).close()  # NFS then notices that the folder has changed
+        _look_up(path)
+
+
+def exists(path: Path) -> bool:
+    """Whether a file exists now, whatever this host remembers."""
+    renew(path)
+    return path.exists()
+
+
+def renew_folder(top: Path) -> None:
+    """The same for a folder and the first 300 names under it, nearest first."""
+    renew(top)
+    folders, left = [top], RENEWED_NAMES
+    for folder in folders:
+        with contextlib.suppress(FileNotFoundError, PermissionError), os.scandir(folder) as entries:
+            for entry in itertools.islice(entries, left):
+                left -= 1
+                _look_up(Path(entry))
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(Path(entry))
+        if not left:
+            return
+
+
+def patiently(action: Callable[[], T]) -> T:
+    """Repeat an action every second while the disk is full or the file server is away."""
+    while True:
+        try:
+            return action()
+        except OSError as error:
+            if error.errno not in PASSING:
+                raise
+            time.sleep(1)
+
+
+def is_full(folder: Path) -> bool:
+    """Whether a small file would not fit. Only a try can tell: free space says nothing of a quota."""
+    probe = _beside(folder / "probe")
     try:
-        with path.open("rb") as file:
-            file.seek(offset)
-            data = file.read(about) + file.readline()
-    except FileNotFoundError:
-        return [], offset
-    whole = data[: data.rfind(b"\n") + 1]
-    records = []
-    for line in whole.split(b"\n"):
-        if line.startswith(b"{"):
-            with contextlib.suppress(ValueError):
-                records.append(json.loads(line))
-    return records, offset + len(whole)
+        probe.write_bytes(os.urandom(BLOCK))
+    except OSError as error:
+        return error.errno in DISK_FULL
+    finally:
+        with contextlib.suppress(OSError):
+            probe.unlink()
+    return False
+
+
+def _blocks(path: Path, offset: int = 0) -> Iterator[bytes]:
+    """A file in pieces, in fewer requests than `open` makes."""
+    file = os.open(path, os.O_RDONLY)
+    try:
+        while len(block := os.pread(file, BLOCK, offset)) == BLOCK:
+            offset += BLOCK
+            yield block
+        yield block
+    finally:
+        os.close(file)
+
+
+def read(path: Path, most: int = 1 << 40) -> bytes:
+    """A file's content. Raises ValueError if there are more than `most` bytes."""
+    content = b"".join(itertools.islice(_blocks(path), most // BLOCK + 1))
+    if len(content) > most:
+        raise ValueError(f"it is over {most >> 20} MB")
+    return content
+
+
+def lines(path: Path, offset: int = 0) -> Iterator[bytes]:
+    """The lines after `offset`, without their ends. An unfinished last line is left out."""
+    rest = b""
+    with contextlib.suppress(FileNotFoundError):
+        for block in _blocks(path, offset):
+            *whole, rest = (rest + block).split(b"\n")
+            yield from whole
+
+
+def parse(line: bytes) -> dict[str, Any]:
+    """A JSON line. One that a full disk has torn is empty: its writer repeats it."""
+    with contextlib.suppress(ValueError):
+        return dict(json.loads(line)) if line.startswith(b"{") else {}
+    return {}
+
+
+def read_lines(path: Path, offset: int = 0) -> list[dict[str, Any]]:
+    """The JSON lines of a small file."""
+    return [record for line in lines(path, offset) if (record := parse(line))]
 
 
 def tail(path: Path, size: int = 8192) -> str:
@@ -104,21 +193,20 @@ def _encloses(folder: Path, root: Path) -> bool:
     return any(each.is_relative_to(folder.resolve()) for each in above)
 
 
-def _listing(path: Path, ignore: Callable[[str], bool]) -> list[tuple[str, Path, int]]:
-    if not path.is_dir():
-        return [("", path, path.stat().st_size)]
-    found = []
+def listing(path: Path, ignore: Callable[[str], bool] = lambda name: False) -> dict[str, os.stat_result]:
+    """The files and folders that make up some data, by their names within it."""
+    found = {"": path.stat()}
     for folder, folders, names in os.walk(path, followlinks=True):
         # Linked folders count, except those that lead back to where we are.
         folders[:] = [
             name for name in folders if not name.startswith(".") and not _encloses(Path(folder, name), path)
         ]
-        for file in (Path(folder, name) for name in names if not name.startswith(".") and not ignore(name)):
-            if file.is_file():
-                found.append((file.relative_to(path).as_posix(), file, file.stat().st_size))
+        for name in (*folders, *(name for name in names if not name.startswith(".") and not ignore(name))):
+            if (each := Path(folder, name)).is_file() or each.is_dir():
+                found[each.relative_to(path).as_posix()] = each.stat()
         if len(found) > MOST_FILES:
             raise InputError(f"{path} holds over {MOST_FILES:,} files. Declare an index file as the data.")
-    return sorted(found)
+    return found
 
 
 def fingerprint(path: Path, ignore: Callable[[str], bool] = lambda name: False) -> str:
@@ -127,7 +215,15 @@ def fingerprint(path: Path, ignore: Callable[[str], bool] = lambda name: False) 
     Every name and size counts. Files are read whole, smallest first, up to 128 MB in all; of the rest, eight
     blocks each. At most 1,000 files are opened. Hidden files do not count.
     """
-    files = _listing(path, ignore)
+    return fingerprint_of(path, listing(path, ignore))
+
+
+def fingerprint_of(path: Path, listed: dict[str, os.stat_result]) -> str:
+    files = [
+        (name, path / name, each.st_size)
+        for name, each in sorted(listed.items())
+        if not S_ISDIR(each.st_mode)
+    ]
     total = hashlib.sha256(json.dumps([(name, size) for name, _, size in files]).encode())
     budget = WHOLE_BYTES
     for _, file, size in sorted(files[:: len(files) // OPENED_FILES + 1], key=lambda entry: entry[2]):

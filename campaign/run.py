@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from typing import Any, SupportsFloat
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
+# What a shared file system answers for a while, as during a failover.
+PASSING = (*DISK_FULL, errno.ESTALE, errno.EIO, errno.ETIMEDOUT, errno.ESHUTDOWN)
 
 
 class Diverged(Exception):
@@ -24,24 +26,28 @@ class NodeFault(Exception):
     """Raise this when the node or its card does not work. The run moves to another node, at no cost."""
 
 
-def append(path: Path, record: Mapping[str, object], sync: bool = False, patient: bool = True) -> None:
-    """Add a JSON line to a file that has one writer.
+def append(path: Path, record: Mapping[str, object], sync: bool = False, patient: bool = True) -> bool:
+    """Add a JSON line to a file that has one writer. Returns whether it had to wait.
 
-    If `patient`, retry every second while the disk is full.
+    If `patient`, retry every second while the disk is full or the file server is away.
     """
     # The leading newline ends whatever a torn write left.
-    line = ("\n" + json.dumps(record) + "\n").encode()
+    line, waited = ("\n" + json.dumps(record) + "\n").encode(), False
     while True:
         try:
-            with open(path, "ab") as file:
-                file.write(line)
+            file = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+            try:
+                if os.write(file, line) < len(line):
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))
                 if sync:
-                    file.flush()
-                    os.fsync(file.fileno())
-            return
+                    os.fsync(file)
+            finally:
+                os.close(file)
+            return waited
         except OSError as error:
-            if error.errno not in DISK_FULL or not patient:
+            if error.errno not in PASSING or not patient:
                 raise
+            waited = True
             time.sleep(1)
 
 

@@ -19,6 +19,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
+from campaign import renew
+
 T = TypeVar("T")
 
 PACKAGES = ("campaign_jobs", "campaign_models")  # whose source counts as the builder's code
@@ -116,6 +118,7 @@ def cached(
         return load(folder)
     root.mkdir(parents=True, exist_ok=True)
     with _only_builder(root / f"{folder.name}.building", check):
+        renew(folder)  # another node may have built it, while this one remembers that it was missing
         with contextlib.suppress(*UNREADABLE):
             return load(folder)
         shutil.rmtree(folder, ignore_errors=True)

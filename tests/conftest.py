@@ -2,7 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
-from driving import Cluster, Project
+from driving import Cluster, Project, SharedProject
 from hypothesis import settings
 
 # Tests run side by side, and results on a CPU depend on the number of threads.
@@ -72,6 +72,14 @@ def on(tmp_path, clusters):
 @pytest.fixture
 def user(on):
     return on(GPUS=2)
+
+
+@pytest.fixture
+def lagging(clusters):
+    """An ordinary user's folder on two nodes, where each host caches what it knows of files for 30 s."""
+    cluster = clusters(NODES=2, GPUS=2, LAG=30, ACCOUNTING=0)
+    yield SharedProject(cluster)
+    cluster.reset()
 
 
 @pytest.fixture

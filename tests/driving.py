@@ -70,8 +70,9 @@ class Cluster:
 
     def __init__(self, **settings):
         self.dir = Path(tempfile.mkdtemp(prefix="slurm-", dir="/tmp"))
+        self.dir.chmod(0o755)
         self.env = {"SLURM_CONF": str(self.dir / "slurm.conf")}
-        self.settings = {key: str(value) for key, value in settings.items()}
+        self.settings = {"SHOWN": f"{sys.base_prefix}:{ROOT}"} | {key: str(settings[key]) for key in settings}
 
     def up(self):
         """Returns why it could not start, or nothing."""
@@ -88,7 +89,7 @@ class Cluster:
         shutil.rmtree(self.dir, ignore_errors=True)
 
     def __call__(self, *command, check=True):
-        env = os.environ | self.env | {"PATH": f"{os.environ['PATH']}:/usr/sbin"}
+        env = os.environ | self.env | {"PATH": f"{self.dir}/bin:{os.environ['PATH']}:/usr/sbin"}
         done = subprocess.run(command, env=env, cwd=self.dir, capture_output=True, text=True)
         assert not (check and done.returncode), done.stderr
         return done.stdout.strip()
@@ -105,28 +106,60 @@ class Cluster:
     def cap(self, jobs):
         self("sacctmgr", "-i", "modify", "qos", "normal", "set", f"MaxSubmitJobsPerUser={jobs}", check=False)
 
-    def preempt(self):
-        self("sbatch", "-p", "urgent", "--exclusive", "-o", "/dev/null", "--wrap", "true", check=False)
+    def preempt(self, *options):
+        self(
+            "sbatch",
+            "-p",
+            "urgent",
+            "--exclusive",
+            *options,
+            "-o",
+            "/dev/null",
+            "--wrap",
+            "true",
+            check=False,
+        )
 
     def restart_controller(self):
         pid = int((self.dir / "slurmctld.pid").read_text())
         os.kill(pid, 15)
         until(lambda: not alive(pid))
         time.sleep(1)
-        self("slurmctld")
+        self("env", "AS=root", "ON=controller", SANDBOX, "shell", self.dir, "--", "slurmctld")
         until(lambda: "UP" in self("scontrol", "ping", check=False))
 
+    def silence(self, node):
+        """Have Slurm give a node up, while its jobs compute on and still see the files."""
+        os.kill(int((self.dir / f"slurmd.{node}.pid").read_text()), 9)
+        self("scontrol", "update", f"node={node}", "state=down", "reason=silent")
+
+    def crash(self, node):
+        self(SANDBOX, "crash", self.dir, node)
+        self("scontrol", "update", f"node={node}", "state=down", "reason=crash")
+
+    def reboot(self, node):
+        self(SANDBOX, "crash", self.dir, node)
+        self(SANDBOX, "boot", self.dir, node)
+        self("scontrol", "update", f"node={node}", "state=resume", check=False)  # it may be back already
+
     def reset(self):
-        self("scancel", "--me")
+        self("scancel", "--partition=l40s")
         self.pause(False)
-        until(lambda: not self("scancel", "--me") and not self.jobs())
+        until(
+            lambda: (
+                not self("scancel", "--me") and not self("scancel", "--partition=l40s") and not self.jobs()
+            )
+        )
 
 
 class Project:
     """A user's folder."""
 
-    def __init__(self, path, cluster=None):
+    program = (BIN / "campaign",)
+
+    def __init__(self, path, cluster=None, outside=None):
         self.path, self.cluster = Path(path), cluster
+        self.outside = outside or self.path  # for the tasks' own log, and the files that tests steer them by
         self.path.mkdir(parents=True, exist_ok=True)
         self.state = self.path / "runs" / "study"
         self.env = {
@@ -136,7 +169,7 @@ class Project:
         }
         self.env |= {
             "PATH": f"{BIN}:{os.environ['PATH']}",
-            "EXECUTIONS": str(self.path / "executions"),
+            "EXECUTIONS": str(self.outside / "executions"),
             "COLUMNS": "80",
             "LINES": "24",
         }
@@ -166,12 +199,12 @@ class Project:
 
     def spawn(self, *arguments, **options):
         options = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, **options}
-        return subprocess.Popen([BIN / "campaign", *arguments], cwd=self.path, env=self.env, **options)
+        return subprocess.Popen([*self.program, *arguments], cwd=self.path, env=self.env, **options)
 
     def __call__(self, *arguments, code=0, env=None):
         """Run the command, check its exit code, and return all that it printed."""
         self.last = subprocess.run(
-            [BIN / "campaign", *map(str, arguments)],
+            [*self.program, *map(str, arguments)],
             cwd=self.path,
             env=self.env | (env or {}),
             capture_output=True,
@@ -215,7 +248,7 @@ class Project:
         return reader
 
     def executions(self, what="start"):
-        path = self.path / "executions"
+        path = self.outside / "executions"
         lines = [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
         return [line[1:] for line in lines if line[0] == what]
 
@@ -230,6 +263,27 @@ class Project:
     def shim(self, name, script):
         """Put a script before a real program on the PATH. It reaches that program as $REAL."""
         self.write(
-            f"shims/{name}", f"#!/bin/bash\nREAL={shutil.which(name)}\n{textwrap.dedent(script)}\n"
+            self.outside / "shims" / name,
+            f"#!/bin/bash\nREAL={shutil.which(name)}\n{textwrap.dedent(script)}\n",
         ).chmod(0o755)
-        self.env["PATH"] = f"{self.path / 'shims'}:{self.env['PATH']}"
+        self.env["PATH"] = f"{self.outside / 'shims'}:{self.env['PATH']}"
+
+
+class SharedProject(Project):
+    """An ordinary user's folder on a cluster's shared storage, which each host sees through its own cache.
+
+    Commands run on the login node. The test itself reads and writes the server's copy, which never lags.
+    """
+
+    def __init__(self, cluster):
+        name = os.urandom(3).hex()
+        path, outside = cluster.dir / "server" / name / "project", cluster.dir / "local" / name
+        for folder in (path, outside):
+            folder.mkdir(parents=True)
+            folder.chmod(0o777)
+        super().__init__(path, cluster, outside)
+        self.program = (SANDBOX, "shell", cluster.dir, "--", BIN / "campaign")
+        self.env["MPLCONFIGDIR"] = str(outside / "matplotlib")
+
+    def signal(self, name="go"):
+        (self.outside / name).write_text("")

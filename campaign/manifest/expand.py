@@ -16,13 +16,13 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from campaign.files import fingerprint
 from campaign.manifest import checks, marks, stages
 from campaign.manifest.document import Document, Key
 from campaign.manifest.schema import MOST_RUNS, GroupSpec, Manifest, explain
 from campaign.manifest.tasks import Found
 from campaign.state import ranking
 from campaign.state.folder import Folder, home
+from campaign.state.inputs import Survey
 from campaign.state.orders import Plan
 from campaign.state.records import Group, RunRecord
 from campaign.task import existing
@@ -124,7 +124,12 @@ class Cells:
         self._probes: list[dict[str, Any]] = [{}]
         self.needs: dict[str, list[list[RunRecord]]] = {}  # by group, for each of `runs`
         self._run_dir = Folder(home() / manifest.name).run_dir("0")
-        self._fingerprint = functools.cache(fingerprint)
+        self.surveys: dict[Path, Survey] = {}  # of that data
+
+    def _fingerprint(self, path: Path) -> str:
+        if path not in self.surveys:
+            self.surveys[path] = Survey.of(path)
+        return self.surveys[path].fingerprint
 
     @staticmethod
     def prefix(group: str, program: object) -> str:

@@ -159,6 +159,8 @@ class Prepared:
     def save_code(self) -> None:
         for each in (self.runtime, *self._code.values()):
             each.save(self.folder)
+        for survey in (each for cells, _ in self._groups.values() for each in cells.surveys.values()):
+            survey.save(self.folder)
         if self.uses_project:
             self.project.layout.save(self.folder)
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
+import shutil
 import time
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -20,8 +21,8 @@ from campaign.slurm.client import Row, SlurmError
 from campaign.state.campaign import Campaign
 from campaign.state.folder import Folder
 from campaign.state.orders import Order
-from campaign.state.records import FOLLOW_UP, Job, JobState, State, Worker
-from campaign.state.store import Reader
+from campaign.state.records import FOLLOW_UP, Attempt, Job, JobState, State, Worker
+from campaign.state.store import Reader, Writer
 
 LOG_MARKS = {
     "Exceeded job memory limit": JobState.OUT_OF_MEMORY,
@@ -31,6 +32,9 @@ LOG_MARKS = {
     "DUE TO JOB REQUEUE": JobState.PREEMPTED,
 }
 BANNER = "campaign worker "  # begins each life of a job in its log
+LATE_SECONDS = 120  # for which a host may not see what a job that ended well has written
+# Only a node that still answers reports these, after it has ended the job's processes.
+SEEN_BY_NODE = (JobState.COMPLETED, JobState.FAILED, JobState.OUT_OF_MEMORY)
 
 
 @dataclass
@@ -40,6 +44,7 @@ class View:
     rows: dict[str, Row] | None = None  # all of the user's jobs; None if Slurm was not asked, or failed
     own: dict[str, list[Row]] = field(default_factory=dict)  # our live jobs, by pool or FOLLOW_UP
     warning: str = ""
+    late: bool = False  # whether a job has ended well, and its last words are not yet to be seen
 
     @property
     def unanswered(self) -> bool:
@@ -93,7 +98,8 @@ def is_stalled(campaign: Campaign, view: View) -> bool:
 
 def logged_end(folder: Folder, worker: Worker) -> JobState | None:
     """What Slurm wrote into a job's log when it ended this life of it."""
-    log = files.tail(folder.job_log(worker.job), 1 << 16)
+    files.renew(path := folder.job_log(worker.job))
+    log = files.tail(path, 1 << 16)
     life = log.partition(f"{BANNER}{worker.id}\n")[2].partition(BANNER)[0]
     return next((state for mark, state in LOG_MARKS.items() if mark in life), None)
 
@@ -120,13 +126,17 @@ def reconcile(store: Reader, assume_gone: bool = False) -> View:
         store.record(*(dataclasses.replace(job, state=JobState.GONE, ended=time.time()) for job in jobs))
     for worker in workers:
         if is_gone(worker, view.rows) or (assume_gone and not _can_tell(worker, view.rows)):
-            _close_worker(store, worker)
+            _close_worker(store, view, worker)
     _close_attempts(store)
     if view.rows is not None and (runs := left_by_scancel(campaign)):
         store.order(Order(cancel=runs, reason="cancelled with scancel"))
-    while order := winners.due(campaign):
-        store.order(order)
+    choose_winners(store)
     return view
+
+
+def choose_winners(store: Reader) -> None:
+    while order := winners.due(store.campaign):
+        store.order(order)
 
 
 def _check_cluster(campaign: Campaign, view: View, ids: list[str]) -> None:
@@ -166,45 +176,73 @@ def _ends_in_accounting(store: Reader, view: View, ids: list[str]) -> dict[str, 
         if id in history and not history[id][0].live:
             ends[id] = history[id]
         # A task that is cancelled while it waits leaves no record anywhere, and no log.
-        elif id.partition("_")[0] in arrays and not store.folder.job_log(id).exists():
+        elif id.partition("_")[0] in arrays and not files.exists(store.folder.job_log(id)):
             ends[id] = JobState.CANCELLED, 0.0
         else:
             ends[id] = JobState.GONE, 0.0
     return ends
 
 
-def _close_worker(store: Reader, worker: Worker) -> None:
-    store.read_journal(f"{worker.id}.jsonl")  # opening it gets past a stale size
+def _last_job(campaign: Campaign, worker: Worker) -> Job | None:
+    """A worker's job, unless that has had another life since."""
+    lives = [other.restarts for other in campaign.workers.values() if other.job == worker.job]
+    return campaign.jobs.get(worker.job) if worker.restarts == max(lives) else None
+
+
+def _may_live_on(campaign: Campaign, worker: Worker) -> bool:
+    """Slurm gives up the jobs of a node that does not answer, whether or not they still compute."""
+    job = _last_job(campaign, worker)
+    return bool(worker.job) and not (job and job.state in SEEN_BY_NODE)
+
+
+def _close_worker(store: Reader, view: View, worker: Worker) -> None:
+    store.read_journal(f"{worker.id}.jsonl")
     campaign = store.campaign
     worker = campaign.workers[worker.id]
-    if worker.ended is None:
-        job = campaign.jobs.get(worker.job)
-        lives = [other.restarts for other in campaign.workers.values() if other.job == worker.job]
-        state = job.state if job and worker.restarts == max(lives) else None
-        logged = logged_end(store.folder, worker) if worker.job else None
-        reason = logged or worker.reason or state or JobState.GONE
-        store.record(dataclasses.replace(worker, ended=time.time(), reason=reason))
+    if worker.ended is not None:
+        return
+    job = _last_job(campaign, worker)
+    if job and job.state is JobState.COMPLETED and time.time() - (job.ended or 0.0) < LATE_SECONDS:
+        view.late = True
+        return
+    while _may_live_on(campaign, worker) and not store.order(Order(gone=[worker.id])):
+        continue
+    logged = logged_end(store.folder, worker) if worker.job else None
+    reason = logged or worker.reason or (job.state if job else None) or JobState.GONE
+    store.record(dataclasses.replace(worker, ended=time.time(), reason=reason))
+    if isinstance(store, Writer):
+        shutil.rmtree(store.folder.spare(worker.id), ignore_errors=True)
 
 
 def _close_attempts(store: Reader) -> None:
-    campaign, folder = store.campaign, store.folder
+    campaign = store.campaign
     for attempt in campaign.open_attempts():
         worker = campaign.workers.get(attempt.worker)
-        if not worker or worker.ended is None:
-            continue
-        from campaign.state import verdict
+        if worker and worker.ended is not None:
+            store.read_journal(f"{worker.id}.jsonl")
+            if campaign.runs[attempt.run].attempts[-1] is attempt and (ended := inquest(store, attempt)):
+                store.record(ended)
 
-        store.read_journal(f"{worker.id}.jsonl")
-        run = campaign.runs[attempt.run]
-        record = verdict.read_record(folder, attempt)
-        supervised = record.host == os.uname().nodename and is_alive(record.keeper, record.born)
-        if run.attempts[-1] is not attempt or supervised:
-            continue
-        traces = (folder.log(run.id, attempt.number), folder.record(run.id, attempt.number))
-        ended = max([attempt.started, *(path.stat().st_mtime for path in traces if path.exists())])
-        stop = verdict.STOPS.get(worker.reason, verdict.LOST)
-        recipe = campaign.recipes[attempt.recipe]
-        store.record(verdict.judge(folder, run, attempt, recipe, stop, ended, worker.memory))
+
+def inquest(store: Reader, attempt: Attempt) -> Attempt | None:
+    """How the attempt of a dead worker ended, by its files. None while its supervisor is still at work."""
+    from campaign.state import verdict
+
+    campaign, folder = store.campaign, store.folder
+    run, worker = campaign.runs[attempt.run], campaign.workers[attempt.worker]
+    traces = [path(run.id, attempt.number) for path in (folder.log, folder.record)]
+    ended = max([attempt.started, *(path.stat().st_mtime for path in traces if files.exists(path))])
+    for path in (folder.run_dir(run.id), folder.work(run.id)):
+        files.renew_folder(path)
+    record = verdict.read_record(folder, attempt)
+    if record.host == os.uname().nodename and is_alive(record.keeper, record.born):
+        return None
+    stop = verdict.STOPS.get(worker.reason, verdict.LOST)
+    done = verdict.judge(folder, run, attempt, campaign.recipes[attempt.recipe], stop, ended, worker.memory)
+    # After a request to stop, programs may outlast the exit of the script that started them.
+    over = record.killed or (record.exit is not None and not record.asked)
+    done.presumed = not over and _may_live_on(campaign, worker)
+    return done
 
 
 def cancelled_by_user(campaign: Campaign, pool: str) -> list[Job]:

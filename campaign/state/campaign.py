@@ -41,6 +41,7 @@ class Campaign:
     runs: dict[str, RunRecord] = field(default_factory=dict)  # also those that the manifest no longer names
     workers: dict[str, Worker] = field(default_factory=dict)
     jobs: dict[str, Job] = field(default_factory=dict)
+    gone: set[str] = field(default_factory=set, compare=False)  # workers; only they need to know
     _users: dict[str, list[str]] | None = field(default=None, compare=False)
     _subscribers: list[set[str]] = field(default_factory=list, compare=False)
 
@@ -89,6 +90,11 @@ class Campaign:
         """Whether any of the current runs is unfinished."""
         return any(run.state in UNFINISHED and run.position is not None for run in self.runs.values())
 
+    def is_staged(self) -> bool:
+        """Whether some runs depend on how others end."""
+        searching = any(group.search for group in self.groups.values())
+        return searching or any(run.held and run.position is not None for run in self.runs.values())
+
     def attempt_count(self) -> int:
         return sum(len(run.attempts) for run in self.runs.values())
 
@@ -102,6 +108,7 @@ class Campaign:
         self.pools |= {pool.key: pool for pool in order.pools}
         self.recipes |= {recipe.key: recipe for recipe in order.recipes}
         self.sources |= {source.version: source for source in order.sources}
+        self.gone.update(order.gone)
         touched: set[str] = set()
         if order.plan:
             touched |= self._apply_plan(order.plan)

@@ -6,9 +6,11 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from campaign import files
 from campaign.errors import InputError, suggest
 
 PLACED = ".placed"  # begins the name of the list of copies in a working folder that is in use
+NEAR = 200  # runs
 
 
 def home() -> Path:
@@ -71,6 +73,13 @@ class Folder:
         """Where a run's copy of the project is made, and where what it wrote there stays."""
         return self.path / "work" / name
 
+    def spare(self, worker: str) -> Path:
+        """Where a worker keeps a copy of the project between two runs."""
+        return self.work(f".spare-{worker}")
+
+    def survey(self, data: str) -> Path:
+        return self.path / "inputs" / f"{files.digest(data)}.json"
+
     def start_script(self, runtime: str) -> Path:
         """What starts workers and runs, in a frozen copy of this package."""
         return self.code(runtime) / "campaign/worker/start.py"
@@ -80,6 +89,10 @@ class Folder:
 
     def claim(self, run: str, number: int) -> Path:
         return self.attempts / f"{run}.{number}.claim"
+
+    def taken(self, position: int) -> Path:
+        """Lists the claims on the runs near a place in the plan, so that a worker need not try each."""
+        return self.attempts / "taken" / str(position // NEAR)
 
     def log(self, run: str, number: int) -> Path:
         return self.attempts / f"{run}.{number}.log"
@@ -109,11 +122,12 @@ def find(name: str | os.PathLike[str] | None) -> Folder:
     """The campaign with this name or path, or else the one submitted last."""
     if name is None and (home() / ".last").is_file():
         last = Folder(home() / (home() / ".last").read_text(encoding="utf-8").strip())
-        if last.order(1).exists():
+        if files.exists(last.order(1)):
             return last
     if name is not None:
         for path in (home() / name, Path(name).absolute()):
-            if Folder(path).order(1).exists():
+            files.renew(path)
+            if files.exists(Folder(path).order(1)):
                 return Folder(path)
     known = campaigns()
     if not known:

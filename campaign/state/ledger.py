@@ -39,7 +39,7 @@ from campaign.state.records import (
 )
 from campaign.state.store import Reader
 
-SCHEMA_VERSION = 3
+SCHEMA_VERSION = 4
 BATCH = 2_000  # rows written at once, to bound the memory
 SCHEMA = sql.MetaData()
 UNUSABLE = (sqlite3.Error, sql.exc.SQLAlchemyError, ValueError, LookupError, TypeError)

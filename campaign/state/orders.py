@@ -46,12 +46,13 @@ class Order:
     cancel: list[str] = field(default_factory=list)  # runs
     reason: str = ""  # for the cancel
     halt: bool = False  # whether the cancel is ours, because the runs' group cannot start
+    gone: list[str] = field(default_factory=list)  # workers given up for dead; one that lives must stop
 
 
 def encode(order: Order) -> str:
     stored: dict[str, Any] = {"format": FORMAT, "time": time.time(), "facts": order.facts}
     stored |= {"pools": order.pools, "recipes": order.recipes, "sources": order.sources}
-    stored |= {"redo": order.redo, "keep": order.keep, "assign": order.assign}
+    stored |= {"redo": order.redo, "keep": order.keep, "assign": order.assign, "gone": order.gone}
     if order.plan:
         stored["plan"] = _encode_plan(order.plan)
     if order.start is not None:
@@ -70,6 +71,7 @@ def decode(stored: dict[str, Any]) -> Order:
         redo=stored.get("redo", []),
         keep=stored.get("keep", {}),
         assign=stored.get("assign", {}),
+        gone=stored.get("gone", []),
         cancel=stored.get("cancel", []),
         reason=stored.get("reason", "").removeprefix(HALTED),
         halt=stored.get("reason", "").startswith(HALTED),

@@ -247,6 +247,7 @@ class Attempt:
     curve: list[float] = field(default_factory=list)  # what later trials are pruned against
     cpu_seconds: float | None = None
     total_memory: int | None = None  # bytes; the most that its processes were seen to hold together
+    presumed: bool = False  # whether this is a guess: from a claim alone, or that its processes have ended
 
     @property
     def seconds(self) -> float:

@@ -75,7 +75,7 @@ def needs_whole_allocation(run: RunRecord) -> bool:
     )
 
 
-def authority(attempt: Attempt) -> tuple[bool, int, bool, bool, bool, float]:
+def authority(attempt: Attempt) -> tuple[bool, int, bool, bool, bool, bool, float]:
     """Of two accounts of one attempt the higher counts, whichever is read first."""
     return (
         attempt.outcome is not None,
@@ -83,5 +83,6 @@ def authority(attempt: Attempt) -> tuple[bool, int, bool, bool, bool, float]:
         attempt.outcome is Outcome.SUCCEEDED,
         attempt.cause is Cause.NODE_FAILURE,
         attempt.cause is not Cause.LOST,
+        not attempt.presumed,
         -(attempt.ended or 0.0),
     )

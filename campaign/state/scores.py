@@ -7,16 +7,19 @@ from __future__ import annotations
 
 import csv
 import fnmatch
+import itertools
 import json
+import math
 import os
 import re
 import struct
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from campaign import files
-from campaign.run import flat, numbers
+from campaign.run import PASSING, flat, numbers
 from campaign.state.folder import PLACED, Folder
 from campaign.state.records import Attempt, Metrics
 
@@ -24,6 +27,7 @@ Row = dict[str, Any]
 TENSORBOARD = "tensorboard"
 MOST_JSON_BYTES = 50 << 20
 CLOCKS = ("epoch", "step")
+MOST_ROWS = 2_000  # of each kind, in a history
 
 
 def written(folder: Folder, run: str) -> Iterator[Path]:
@@ -31,7 +35,7 @@ def written(folder: Folder, run: str) -> Iterator[Path]:
     copies: set[str] = set()
     since = 0
     for listing in folder.work(run).glob(f"{PLACED}.*"):  # it is running, among copies of the project's files
-        for line in files.read_lines(listing)[0][:1]:
+        for line in files.read_lines(listing)[:1]:
             root = listing.parent / line["place"]
             copies, since = (
                 {os.path.normpath(root / name) for name in line["files"]},
@@ -82,15 +86,39 @@ def last(all_parts: Iterable[Iterable[Row]]) -> Row:
     return {name: value for part in all_parts for row in part for name, value in row.items()}
 
 
+def steps(folder: Folder, attempts: list[Attempt], source: Metrics) -> Iterator[dict[str, float]]:
+    """Every row of a run's curves. Where a later attempt went over an epoch again, its values win."""
+    # From the last part backwards: each counts only up to where those after it begin.
+    ends: dict[str, float] = {}
+    counted = []
+    for part in reversed(list(parts(folder, attempts, source))):
+        rows = filter(None, map(numbers, part))
+        if first := next(rows, None):
+            counted.append((itertools.chain([first], rows), dict(ends)))
+            if not (clock := next((name for name in CLOCKS if name in first), None)):
+                break
+            ends[clock] = min(first[clock], ends.get(clock, math.inf))
+    for each, until in reversed(counted):
+        for row in each:
+            if not until or all(row.get(clock, math.inf) < end for clock, end in until.items()):
+                yield row
+
+
 def history(folder: Folder, attempts: list[Attempt], source: Metrics) -> list[dict[str, float]]:
-    """A run's curves. Where a later attempt went over an epoch again, its values win."""
-    rows: list[dict[str, float]] = []
-    for part in parts(folder, attempts, source):
-        if new := [found for row in part if (found := numbers(row))]:
-            clock = next((name for name in CLOCKS if name in new[0]), None)
-            rows = [row for row in rows if clock in row and row[clock] < new[0][clock]] if clock else []
-            rows += new
-    return rows
+    """A run's curves, thinned evenly to at most 2,000 rows of each set of names, with the first and last."""
+    kept: dict[tuple[str, ...], list[tuple[int, dict[str, float]]]] = defaultdict(list)
+    counts, strides = Counter[tuple[str, ...]](), defaultdict[tuple[str, ...], int](lambda: 1)
+    newest = {}
+    for place, row in enumerate(steps(folder, attempts, source)):
+        kind = tuple(row)
+        newest[kind] = place, row
+        if counts[kind] % strides[kind] == 0:
+            kept[kind].append((place, row))
+            if len(kept[kind]) == MOST_ROWS:
+                kept[kind], strides[kind] = kept[kind][::2], 2 * strides[kind]
+        counts[kind] += 1
+    rows = dict(itertools.chain(newest.values(), *kept.values()))
+    return [rows[place] for place in sorted(rows)]
 
 
 def latest(folder: Folder, attempt: Attempt, source: Metrics) -> dict[str, float]:
@@ -101,18 +129,12 @@ def latest(folder: Folder, attempt: Attempt, source: Metrics) -> dict[str, float
         lines = files.tail(folder.log(attempt.run, attempt.number), 1 << 16).splitlines()
         return numbers(last([_matching(lines, source["pattern"])]))
     path = folder.record(attempt.run, attempt.number)
-    records, _ = files.read_lines(path, max(0, path.stat().st_size - 8192))
+    records = files.read_lines(path, max(0, path.stat().st_size - 8192))
     return next((line["progress"] for line in reversed(records) if "progress" in line), {})
 
 
 def _logged(path: Path) -> Iterator[Row]:
-    offset = 0
-    while True:
-        lines, end = files.read_lines(path, offset, 1 << 20)
-        yield from (line["progress"] for line in lines if "progress" in line)
-        if end == offset:
-            return
-        offset = end
+    return (line["progress"] for line in map(files.parse, files.lines(path)) if "progress" in line)
 
 
 def _matching(lines: Iterable[str], pattern: str) -> Iterator[Row]:
@@ -136,11 +158,11 @@ def _file(path: Path) -> Iterator[Row]:
         elif path.suffix in (".jsonl", ".ndjson"):
             with path.open("rb") as lines:
                 yield from (flat(json.loads(line)) for line in lines if line.strip())
-        elif path.stat().st_size > MOST_JSON_BYTES:
-            raise ValueError(f"it is over {MOST_JSON_BYTES >> 20} MB")
         else:
-            yield from _document(json.loads(path.read_bytes()))
+            yield from _document(json.loads(files.read(path, MOST_JSON_BYTES)))
     except (OSError, ValueError, TypeError, RecursionError, csv.Error) as error:
+        if getattr(error, "errno", None) in PASSING:
+            raise
         raise ValueError(f"{path.name} cannot be read: {error}") from None
 
 

@@ -6,6 +6,7 @@ each has one writer. Replaying both gives the state.
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 from pathlib import Path
@@ -20,7 +21,7 @@ from campaign.state.folder import Folder
 from campaign.state.orders import Order
 from campaign.state.records import FOLLOW_UP, Attempt, Event, Job, Worker, build, plain
 
-CHUNK = 1 << 20  # bytes of a journal held at once
+CLOSED = -1  # in place of the offset in a journal whose writer has finished
 KINDS: dict[str, type[Event]] = {"worker": Worker, "job": Job, "attempt": Attempt}
 
 
@@ -47,19 +48,18 @@ class Reader:
         self.last_order = 0  # the last that was read
         self.offsets: dict[str, int] = {}  # by journal, the bytes that were read
 
-    def refresh(self) -> None:
-        """Replay what is new. Only files that have grown are opened."""
-        self.read_orders()
-        if self.folder.journals.is_dir():
-            with os.scandir(self.folder.journals) as entries:
-                grown = [
-                    each.name for each in entries if each.stat().st_size > self.offsets.get(each.name, 0)
-                ]
-            for name in grown:
-                self.read_journal(name)
+    def refresh(self, fresh: bool = True) -> None:
+        """Replay what is new. Unless `fresh`, trust this host's cache: enough to show, never to decide."""
+        self.read_orders(fresh)
+        with contextlib.suppress(FileNotFoundError):
+            for name in os.listdir(self.folder.journals):
+                offset = self.offsets.get(name, 0)
+                if offset != CLOSED and (fresh or (self.folder.journals / name).stat().st_size > offset):
+                    self.read_journal(name)
 
-    def read_orders(self) -> None:
-        while (path := self.folder.order(self.last_order + 1)).exists():
+    def read_orders(self, fresh: bool = True) -> None:
+        exists = files.exists if fresh else Path.exists
+        while exists(path := self.folder.order(self.last_order + 1)):
             try:
                 stored = json.loads(path.read_bytes())
             except ValueError as error:
@@ -70,15 +70,17 @@ class Reader:
             self.campaign.apply_order(orders.decode(stored), self.last_order)
 
     def read_journal(self, name: str) -> None:
-        while True:
-            start = self.offsets.get(name, 0)
-            lines, offset = files.read_lines(self.folder.journals / name, start, CHUNK)
-            applied = [self.campaign.apply_event(event) for line in lines for event in decode(line)]
-            if not all(applied):  # a lagging file system can show an attempt before its order
-                return
-            self.offsets[name] = offset
-            if offset - start < CHUNK:
-                return
+        if (offset := self.offsets.get(name, 0)) == CLOSED:
+            return
+        for text in files.lines(self.folder.journals / name, offset):
+            line = files.parse(text)
+            for event in decode(line):
+                if not self.campaign.apply_event(event):  # its order is newer than our last look
+                    self.read_orders()
+                    if not self.campaign.apply_event(event):
+                        return
+            offset += len(text) + 1
+            self.offsets[name] = CLOSED if "closed" in line else offset
 
     def record(self, *events: Event) -> None:
         for event in events:
@@ -94,8 +96,19 @@ class Writer(Reader):
 
     def __init__(self, folder: Folder) -> None:
         super().__init__(folder)
-        self.name = f"command-{os.urandom(6).hex()}"  # of its journal
+        self.begin("command")
         self.patient = False  # whether to wait while the disk is full; a job can, a person cannot
+
+    def begin(self, kind: str) -> None:
+        """Write to a new journal from now on."""
+        self.name, self._written = f"{kind}-{os.urandom(6).hex()}", False
+
+    def close(self) -> None:
+        """Mark the journal as complete, so that readers need not open it again."""
+        if self._written:
+            with contextlib.suppress(OSError):
+                append(self.journal, {"closed": True}, patient=False)
+            self.begin("command")
 
     @property
     def journal(self) -> Path:
@@ -104,6 +117,7 @@ class Writer(Reader):
     def record(self, *events: Event, sync: bool = False) -> None:
         for event in events:
             append(self.journal, encode(event), sync, self.patient)
+            self._written = True
             super().record(event)
 
     def order(self, order: Order) -> bool:

@@ -15,12 +15,13 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from campaign import files, units
-from campaign.run import flat, numbers, texts
+from campaign.run import PASSING, flat, numbers, texts
 from campaign.state import rules, scores
 from campaign.state.folder import PLACED, Folder
 from campaign.state.records import Attempt, Cause, JobState, Metrics, Outcome, Recipe, RunRecord, build
 
 MOST_METRICS_BYTES = 1 << 20
+PROGRESS = b'{"progress"'  # begins what `run.log` writes
 FRESH_STARTS = 2  # attempts in a row that may ignore a checkpoint and then meet the time limit again
 CARD_FULL = re.compile(
     r"(CUDA|HIP)\b.{0,20}out of memory|OutOfMemoryError|CUBLAS_STATUS_ALLOC_FAILED|RESOURCE_EXHAUSTED"
@@ -62,7 +63,9 @@ class Trace:
     peak: int | None = None  # bytes of memory
     cpu: float | None = None  # seconds
     total_memory: int | None = None
-    oom: bool = False  # whether the kernel killed for memory in our control group meanwhile
+    oom: bool = False  # whether a process of its job or control group was killed for memory meanwhile
+    full: bool = False  # whether the disk was full when it ended
+    killed: bool = False  # whether its supervisor has killed all of its processes
     argv: list[str] = field(default_factory=list)  # a command as it was started
     read: str | None = None
     reloaded: bool | None = None
@@ -83,6 +86,8 @@ PREEMPTED = Stop(Outcome.INTERRUPTED, Cause.PREEMPTED, "the job was preempted, r
 NODE_FAILED = Stop(Outcome.INTERRUPTED, Cause.NODE_FAILURE, "the node failed")
 LOST = Stop(Outcome.INTERRUPTED, Cause.LOST, "its worker died")
 OUT_OF_MEMORY = Stop(Outcome.FAILED, Cause.OUT_OF_MEMORY, "killed for using too much memory")
+CHILD_KILLED = Stop(Outcome.FAILED, Cause.OUT_OF_MEMORY, "one of its processes was killed for memory")
+NO_ROOM = Stop(Outcome.INTERRUPTED, Cause.ERROR, "No space left on device")
 CANCELLED = Stop(Outcome.CANCELLED, None, "cancelled")
 PRUNED = Stop(Outcome.SUCCEEDED, None, "stopped by the search, as its progress was hopeless")
 # By the way that its job ended, or its worker left.
@@ -106,16 +111,24 @@ def checkpoint_of(folder: Folder, run: str) -> str:
 
 
 def read_record(folder: Folder, attempt: Attempt) -> Trace:
-    lines, _ = files.read_lines(folder.record(attempt.run, attempt.number))
-    return build(Trace, {key: value for line in lines for key, value in line.items()})
+    values, progress = {}, b""
+    for line in files.lines(folder.record(attempt.run, attempt.number)):
+        if line.startswith(PROGRESS) and line.endswith(b"}}"):  # of millions, perhaps, the last is enough
+            progress = line
+        elif line:
+            values.update(files.parse(line))
+    return build(Trace, values | files.parse(progress))
 
 
-def _counters(folder: Folder, attempt: Attempt) -> list[dict[str, float]]:
-    """The whole numbers in each report of progress, such as its epoch, step and fold."""
-    lines, _ = files.read_lines(folder.record(attempt.run, attempt.number))
-    rows = [line["progress"] for line in lines if "progress" in line]
-    counted = [row for row in rows if "epoch" in row or "step" in row]
-    return [{name: value for name, value in row.items() if value.is_integer()} for row in counted]
+def _counters(folder: Folder, attempt: Attempt) -> list[str]:
+    """The first three places that it reported: the whole numbers, such as its epoch, step and fold."""
+    places: dict[str, None] = {}
+    for row in scores.steps(folder, [attempt], None):
+        if "epoch" in row or "step" in row:
+            places[repr({name: value for name, value in row.items() if value.is_integer()})] = None
+            if len(places) == 3:
+                break
+    return list(places)
 
 
 def _advanced(folder: Folder, run: RunRecord, attempt: Attempt) -> bool:
@@ -129,7 +142,7 @@ def _advanced(folder: Folder, run: RunRecord, attempt: Attempt) -> bool:
     if not earlier or earlier[0].cause is not Cause.TIMEOUT:
         return True
     before = _counters(folder, earlier[0])
-    return len(set(map(repr, before))) < 3 or _counters(folder, attempt)[:1] != before[:1]
+    return len(before) < 3 or _counters(folder, attempt)[:1] != before[:1]
 
 
 def _never_reloads(folder: Folder, run: RunRecord, done: Attempt) -> bool:
@@ -152,15 +165,12 @@ def curve(folder: Folder, attempts: list[Attempt], recipe: Recipe) -> list[float
     """The values by which a trial is pruned: the first twenty, and then each that comes a tenth later."""
     if not recipe.pruned_by:
         return []
-    values = [
-        row[recipe.pruned_by]
-        for row in scores.history(folder, attempts, recipe.metrics)
-        if recipe.pruned_by in row
-    ]
-    kept, place = [], 0
-    while place < len(values):
-        kept.append(values[place])
-        place += max(1, place // 10)
+    name, kept, due = recipe.pruned_by, [], 0
+    values = (row[name] for row in scores.steps(folder, attempts, recipe.metrics) if name in row)
+    for place, value in enumerate(values):
+        if place == due:
+            kept.append(value)
+            due += max(1, due // 10)
     return kept
 
 
@@ -177,18 +187,17 @@ def _scores(folder: Folder, attempts: list[Attempt], recipe: Recipe) -> scores.R
             f"`metrics: {source_name(recipe.metrics)}` finds no numbers. {wrote}"
             "Correct it and submit again: no run is repeated"
         )
-    path = folder.run_dir(run) / "metrics.json"
-    if not path.exists():
+    try:
+        return flat(json.loads(files.read(folder.run_dir(run) / "metrics.json", MOST_METRICS_BYTES)))
+    except FileNotFoundError:
         if recipe.metric:
             raise ValueError(
                 "it left no metrics.json in $CAMPAIGN_RUN_DIR. Say where its numbers are with `metrics`"
-            )
+            ) from None
         return {}
-    try:
-        if path.stat().st_size > MOST_METRICS_BYTES:
-            raise ValueError("it is over 1 MB")
-        return flat(json.loads(path.read_bytes()))
     except (OSError, ValueError, TypeError, RecursionError) as error:
+        if getattr(error, "errno", None) in PASSING:
+            raise
         raise ValueError(f"metrics.json cannot be read: {error}") from None
 
 
@@ -225,6 +234,8 @@ def classify(record: Trace, stop: Stop | None, log: str) -> Stop:
     if not crashed:
         return Stop(Outcome.INTERRUPTED, Cause.LOST, "the process that watched it was killed")
     detail = _crash(record, log)
+    if record.full:  # its own words for that could not be written
+        return NO_ROOM
     if CARD_FULL.search(detail) or MEMORY_FULL.search(detail) or (record.oom and KILLED.search(detail)):
         return Stop(Outcome.FAILED, Cause.OUT_OF_MEMORY, detail)
     # A crash of a shared process cannot be laid on any one of its runs.
@@ -241,9 +252,10 @@ def judge(
     stop: Stop | None,
     ended: float,
     memory: int,
+    record: Trace | None = None,
 ) -> Attempt:
     """The ended attempt. `stop` is the reason, if there was one, to end it from outside."""
-    record = read_record(folder, attempt)
+    record = record or read_record(folder, attempt)
     done = dataclasses.replace(
         attempt,
         ended=ended,
@@ -275,9 +287,20 @@ def judge(
         if record.result == {} and recipe.metric:
             raise ValueError(f"the run gave no numbers; the manifest expects '{recipe.metric}'")
     except ValueError as error:
-        return dataclasses.replace(done, outcome=Outcome.FINAL, cause=Cause.ERROR, detail=str(error))
+        if record.full or files.is_full(folder.attempts):
+            stop = NO_ROOM
+        elif record.oom:
+            stop = CHILD_KILLED
+        else:
+            return dataclasses.replace(done, outcome=Outcome.FINAL, cause=Cause.ERROR, detail=str(error))
+        record.result = None
+    # Outside a job, the control group may hold anything else that the user runs.
+    if record.result is not None and record.oom and attempt.job:
+        record.result, stop = None, CHILD_KILLED
     if record.result is not None:
         metrics, flags = record.result, record.flags
+        if record.oom:
+            flags["memory_kill"] = "a process was killed for memory while it ran, perhaps one of its own"
         if record.shared_files:
             flags["shared_file"] = (
                 f"{', '.join(record.shared_files[:5])} changed while it ran, and all runs shared that file. "

@@ -30,7 +30,7 @@ def poll(store: Reader, runs: list[RunRecord], workers: LocalWorkers | None = No
     view, stalls = reconcile(store), 0
     while True:
         now = time.monotonic()
-        store.refresh()
+        store.refresh(fresh=False)
         reading = time.monotonic() - now
         ended = bool(workers and workers.reap())
         if ended or now - asked > min(ASK_SLURM[1], ASK_SLURM[0] + (now - began) / 20):

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import errno
+import functools
 import heapq
 import itertools
 import json
+import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from campaign import files
+from campaign.scheduling.reconcile import inquest
 from campaign.state import rules, verdict
-from campaign.state.records import Attempt, Outcome, Pool, RunRecord, State
+from campaign.state.inputs import Inputs
+from campaign.state.records import Attempt, Cause, Outcome, Pool, RunRecord, State, Worker
 from campaign.state.store import Writer, decode, encode
 from campaign.worker.allocation import Allocation
 from campaign.worker.execution import Claim
@@ -22,21 +28,35 @@ from campaign.worker.search import Searches
 from campaign.worker.trials import Trials
 from campaign.worker.workspace import set_aside
 
-FINGERPRINT_SECONDS = 60
+HEED_SECONDS = 20  # within which a worker that can reach the files sees an order
+PRESUMED_SECONDS = HEED_SECONDS + 15  # after which one that was given up for dead has killed its runs
+MISSES = 3  # claims that are lost in a row before we read which ones are taken
+
+
+def _next_number(run: RunRecord) -> int:
+    return run.attempts[-1].number + 1 if run.attempts else 1
 
 
 class Claims:
-    """One worker's queue of the pending runs of its pool."""
+    """One worker's queue of the pending runs of its pool.
+
+    A claim is a hard link to a file that describes its worker, which takes the server one request.
+    """
 
     def __init__(self, store: Writer, pool: Pool, allocation: Allocation) -> None:
         self.store, self.pool, self.allocation = store, pool, allocation
-        self.campaign = store.campaign
+        self.campaign, self.folder, self.worker = store.campaign, store.folder, allocation.worker
         self._changed = self.campaign.subscribe()
         self._changed.update(self.campaign.runs)
         self.searches = Searches(store)
         self.urgent = ""  # a run whose retry should not wait for its turn
         self._heap: list[tuple[int, int, str]] = []
-        self._fingerprints: dict[str, tuple[float, str]] = {}
+        self._inputs = Inputs(self.folder)
+        self._signature: Path | None = None  # the file that our claims are links to
+        self._taken: dict[str, int] = {}  # by run, the last attempt that others are known to have claimed
+        self._given_up: dict[str, float] = {}  # by worker, when we first saw that
+        self._awaited_until = 0.0
+        self._renewed: set[tuple[str, int]] = set()  # the needed runs and attempts whose files we see
 
     def _rank(self, run: RunRecord) -> tuple[int, int, str] | None:
         """Interrupted runs go first and retries last, so that a bad node or a bug costs each run one try."""
@@ -45,14 +65,14 @@ class Claims:
             or run.held
             or run.position is None
             or self.campaign.pool_of(run).key != self.pool.key
+            or self._taken.get(run.id, 0) >= _next_number(run)
         ):
             return None
-        recent = rules.recent(run)
-        return (
-            1 if not recent else 0 if recent[-1].outcome is Outcome.INTERRUPTED else 2,
-            run.position,
-            run.id,
-        )
+        if not (recent := rules.recent(run)):
+            return 1, run.position, run.id
+        last = recent[-1]
+        failed_here = last.cause is Cause.NODE_FAILURE and last.worker == self.worker.id
+        return 0 if last.outcome is Outcome.INTERRUPTED and not failed_here else 2, run.position, run.id
 
     def waiting(self) -> Iterator[RunRecord]:
         """The pending runs, best first."""
@@ -74,35 +94,86 @@ class Claims:
     def any_waiting(self) -> bool:
         return next(self.waiting(), None) is not None
 
-    def take(self, whole: bool, idle: bool, trials: Trials) -> list[Claim]:
-        """Claim the runs of one process. `whole`: the allocation has just begun. `idle`: the card is free."""
+    @property
+    def awaited(self) -> bool:
+        """Whether a run has been passed over only because its last attempt may still be live."""
+        return time.monotonic() < self._awaited_until
+
+    def take(self, whole: bool, idle: bool, trials: Trials, heed: Callable[[], bool]) -> list[Claim]:
+        """Claim the runs of one process. `whole`: the allocation has just begun. `idle`: the card is free.
+
+        `heed` reads the latest orders, and says whether to go on.
+        """
+        heed = functools.cache(heed)
         urgent = [run for run in [self.campaign.runs.get(self.urgent)] if run and self._rank(run)]
-        self.urgent = ""
+        self.urgent, misses, listed, self._awaited_until = "", 0, None, 0.0
         for run in itertools.chain(urgent, self.waiting()):
-            if rules.needs_whole_allocation(run) and not whole:
+            near = self.folder.taken(run.position or 0)
+            if misses >= MISSES or listed not in (None, near):
+                misses, listed = 0, near
+                self._list_taken(near)
+            if not self._is_ready(run, whole):
                 continue
             alone = rules.needs_solitude(run)
             if alone and not idle:
                 return []  # let the card empty
+            if not heed():
+                return []
             self.searches.draw(run)
-            if not self._rank(run):  # another worker was quicker
+            if trials.weighs(run):
+                self.store.refresh()
+            if not self._rank(run) or self.worker.id in self.campaign.gone:  # another worker was quicker
                 continue
             if not trials.is_settled(run, self._data):
                 return []
             way, seeds = trials.way(run), 1 if alone else trials.seeds(run)
             company = self._company(run, whole) if seeds > 1 else []
             shared = not alone and (self.pool.per_gpu > 1 or bool(company))
-            claims: list[Claim] = []
-            for each in (run, *company):
-                if (
-                    len(claims) < seeds
-                    and (claims or each is run)
-                    and (claim := self._claim(each, whole, shared, way))
-                ):
-                    claims.append(claim)
-            if claims:
+            if first := self._claim(run, whole, shared, way):
+                others = (self._claim(each, whole, shared, way) for each in company)
+                claims = [first]
+                with contextlib.suppress(OSError):  # what we hold must be started
+                    claims += itertools.islice(filter(None, others), seeds - 1)
                 return claims
+            misses += 1
         return []
+
+    def _is_ready(self, run: RunRecord, whole: bool) -> bool:
+        if not self._rank(run) or (rules.needs_whole_allocation(run) and not whole):
+            return False
+        if not run.attempts or not (last := run.attempts[-1]).presumed:
+            return True
+        now = time.monotonic()
+        if now < self._given_up.setdefault(last.worker, now) + PRESUMED_SECONDS:
+            self._awaited_until = now + HEED_SECONDS
+            return False
+        # It may have finished meanwhile.
+        self.store.read_journal(f"{last.worker}.jsonl")
+        ended = inquest(self.store, dataclasses.replace(last, cause=None, detail=""))
+        if ended and ended.outcome is Outcome.SUCCEEDED:
+            self.store.record(ended)
+        return bool(self._rank(run))
+
+    def _list_taken(self, near: Path) -> None:
+        if near.exists() or files.exists(near):
+            for id, _, number in (name.partition(".") for name in os.listdir(near)):
+                self._taken[id] = max(int(number), self._taken.get(id, 0))
+
+    def inspect(self) -> None:
+        """Read the claims that no journal has accounted for. Their owners may have died just then."""
+        for id, taken in list(self._taken.items()):
+            if run := self.campaign.runs.get(id):
+                for number in range(_next_number(run), taken + 1):
+                    self._read_claim(run, number)
+            del self._taken[id]
+
+    def _read_claim(self, run: RunRecord, number: int) -> None:
+        files.renew(path := self.folder.claim(run.id, number))
+        owner, *known = decode(json.loads(path.read_bytes()))  # the first release adds the attempt
+        assert isinstance(owner, Worker)
+        guess = dataclasses.replace(self._attempt(run, number, owner), presumed=True)
+        for event in (owner, *(known or [guess])):
+            self.campaign.apply_event(event)
 
     def _company(self, run: RunRecord, whole: bool) -> list[RunRecord]:
         """The other seeds of its cell that could share its process."""
@@ -110,67 +181,83 @@ class Claims:
             other
             for other in self.campaign.current()
             if other is not run
-            and not other.held
-            and (other.state, other.recipe, other.params) == (State.PENDING, run.recipe, run.params)
+            and (other.recipe, other.params) == (run.recipe, run.params)
             and json.dumps(other.params) == json.dumps(run.params)  # to Python, 1 equals true
             and not rules.needs_solitude(other)
-            and (whole or not rules.needs_whole_allocation(other))
+            and self._is_ready(other, whole)
         ]
 
     def _data(self, run: RunRecord) -> dict[str, str]:
-        return {
-            key: self._fingerprint(run.params.get(key)) for key in self.campaign.recipes[run.recipe].inputs
-        }
+        keys = self.campaign.recipes[run.recipe].inputs
+        return {key: self._inputs.fingerprint(run.params.get(key)) for key in keys}
 
-    def _fingerprint(self, value: str | list[str] | None) -> str:
-        if not isinstance(value, str):
-            return files.digest([self._fingerprint(each) for each in value or []], 16)
-        taken, mark = self._fingerprints.get(value, (-FINGERPRINT_SECONDS, ""))
-        if time.monotonic() - taken >= FINGERPRINT_SECONDS or not mark:
-            mark = files.fingerprint(Path(value)) if Path(value).exists() else "missing"
-            self._fingerprints[value] = (time.monotonic(), mark)
-        return mark
+    def _attempt(self, run: RunRecord, number: int, worker: Worker) -> Attempt:
+        recipe, data = self.campaign.recipes[run.recipe], self._data(run)
+        attempt = Attempt(run.id, number, worker.id, recipe.key, time.time(), recipe.code, data, worker.node)
+        attempt.job, attempt.round, attempt.commit = worker.job, run.round, recipe.commit
+        return attempt
 
     def _claim(self, run: RunRecord, whole: bool, shared: bool, way: dict[str, Any] | None) -> Claim | None:
-        folder, worker, recipe = (
-            self.store.folder,
-            self.allocation.worker,
+        recipe, attempt = (
             self.campaign.recipes[run.recipe],
+            self._attempt(run, _next_number(run), self.worker),
         )
-        number = run.attempts[-1].number + 1 if run.attempts else 1
-        path = folder.claim(run.id, number)
-        attempt = Attempt(run.id, number, worker.id, recipe.key, code=recipe.code, whole=whole, shared=shared)
-        if not path.exists():
-            attempt.data, attempt.way = self._data(run), way
-            attempt.round, attempt.commit = run.round, recipe.commit
-            attempt.node, attempt.job, attempt.gpu, attempt.gpus = (
-                worker.node,
-                worker.job,
-                self.allocation.gpu,
-                self.allocation.gpus,
-            )
-            if recipe.command and "launcher" not in self.pool.settings:
-                attempt.packages = command_packages(recipe.command[0])
-            attempt.started = time.time()
-            if files.create(path, json.dumps(encode(worker) | encode(attempt))):
-                self._prepare(run, attempt)
-                attempt = dataclasses.replace(attempt, checkpoint=verdict.checkpoint_of(folder, run.id))
-                self.store.record(attempt)
-                return run, attempt
-        # The owner's journal may lag, or it may have died before writing there.
-        for event in decode(json.loads(path.read_bytes())):
-            self.campaign.apply_event(event)
-        return None
+        if not self._link(run, attempt.number):
+            self._taken[run.id] = attempt.number
+            return None
+        attempt.whole, attempt.shared, attempt.way = whole, shared, way
+        attempt.gpu, attempt.gpus = self.allocation.gpu, self.allocation.gpus
+        if recipe.command and "launcher" not in self.pool.settings:
+            attempt.packages = command_packages(recipe.command[0])
+        attempt.checkpoint = files.patiently(lambda: self._prepare(run, attempt))
+        self.store.record(attempt)
+        return run, attempt
 
-    def _prepare(self, run: RunRecord, attempt: Attempt) -> None:
-        path = self.store.folder.run_dir(run.id)
+    def _link(self, run: RunRecord, number: int) -> bool:
+        """Create a claim. Of many workers, one gets True."""
+        if not self._signature:
+            path = self.folder.attempts / f"{os.urandom(6).hex()}.worker"
+            files.create(path, json.dumps(encode(self.worker)))
+            self._signature = path
+        claim = self.folder.claim(run.id, number)
+        try:
+            os.link(self._signature, claim)
+        except FileExistsError:
+            if not claim.samefile(self._signature):  # NFS can report a repeated request as a clash
+                return False
+        except OSError as error:
+            if error.errno != errno.EMLINK:
+                raise
+            self._signature = None
+            return self._link(run, number)
+        with contextlib.suppress(OSError):  # it only saves the others a try
+            near = self.folder.taken(run.position or 0)
+            if not near.exists():
+                near.mkdir(parents=True, exist_ok=True)
+            os.link(self._signature, near / f"{run.id}.{number}")
+        return True
+
+    def _prepare(self, run: RunRecord, attempt: Attempt) -> str:
+        """Get the run's folder ready, and return its fingerprint."""
+        folder, path = self.folder, self.folder.run_dir(run.id)
+        needed = {(id, _next_number(self.campaign.runs[id])) for ids in run.needs.values() for id in ids}
+        # Other nodes have written there, perhaps since this one last looked.
+        for id in [*(id for id, _ in needed - self._renewed), *([run.id] if run.attempts else [])]:
+            files.renew_folder(folder.run_dir(id))
+            files.renew_folder(folder.work(id))
+        self._renewed |= needed
         # What was saved before a redo, or from other data, is kept beside the folder and never resumed.
         foreign = [
             each.number for each in run.attempts if (each.round, each.data) != (attempt.round, attempt.data)
         ]
         if foreign:
-            set_aside(self.store.folder, run.id, f"{run.id}.{foreign[-1]}")
+            files.renew(folder.run_dir(aside := f"{run.id}.{foreign[-1]}"))
+            set_aside(folder, run.id, aside)
         path.mkdir(parents=True, exist_ok=True)
+        if not run.attempts:
+            return files.NOTHING
         # Earlier numbers must not pass for this attempt's, unless the command finished as it was stopped.
-        if run.attempts and (run.attempts[-1].exit_code != 0 or run.attempts[-1].outcome is Outcome.FINAL):
+        last = run.attempts[-1]
+        if last.exit_code != 0 or last.cause in (Cause.ERROR, Cause.OUT_OF_MEMORY):
             (path / "metrics.json").unlink(missing_ok=True)
+        return verdict.checkpoint_of(folder, run.id)

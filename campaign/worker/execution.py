@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import dataclasses
 import math
 import os
 import signal
 import time
+from collections.abc import Callable
 
 from campaign import files, units
 from campaign.state import verdict
@@ -17,14 +19,19 @@ from campaign.state.verdict import Stop
 from campaign.worker import supervisor
 
 Claim = tuple[RunRecord, Attempt]
+Review = Callable[[Attempt], Attempt]  # may excuse a failure before it is recorded
+LAST_MOMENTS = 3  # seconds for a command that has written its result to exit by itself
 GRACE = 10  # seconds for a run to exit after its result, a cancel or its timeout
+ENDINGS = {"result", "error", "stopped"}
 
 
 class Execution:
     """A running process, and the attempts in it that are still open."""
 
-    def __init__(self, store: Writer, claims: list[Claim], launch: supervisor.Launch, memory: int) -> None:
-        self.store, self.campaign, self.memory = store, store.campaign, memory
+    def __init__(
+        self, store: Writer, claims: list[Claim], launch: supervisor.Launch, memory: int, review: Review
+    ) -> None:
+        self.store, self.campaign, self.memory, self.review = store, store.campaign, memory, review
         self.open = {run.id: attempt for run, attempt in claims}
         self.together = len(claims) > 1
         self.alone = not claims[0][1].shared
@@ -32,6 +39,7 @@ class Execution:
         self.gpu_seconds = dict.fromkeys(self.open, 0.0)
         self.stops: dict[str, Stop] = {}
         self._offsets = dict.fromkeys(self.open, 0)
+        self._records: dict[str, verdict.Trace] = {}
         self._finished: set[str] = set()
         self._kill_at = math.inf
         self._began = time.monotonic()
@@ -54,6 +62,14 @@ class Execution:
             if self._pipe is not None and not deaf:
                 with contextlib.suppress(BrokenPipeError):
                     os.write(self._pipe, b"s")
+
+    def let_finish(self, until: float) -> None:
+        """Wait a moment for a command that has its result: once it is asked to stop, that does not count."""
+        for id in self.open if self.recipe.command and not self.recipe.metrics and not self.stops else []:
+            if os.path.exists(self.store.folder.run_dir(id) / "metrics.json"):
+                exited = os.WEXITED | os.WNOHANG | os.WNOWAIT
+                while time.monotonic() < until and not os.waitid(os.P_PID, self.pid, exited):
+                    time.sleep(0.05)
 
     def kill(self) -> None:
         if self._pipe is not None:
@@ -80,20 +96,24 @@ class Execution:
                 else Stop(Outcome.FAILED, Cause.TIMEOUT, detail)
             )
             self.stop(why, min(GRACE, limit / 2))
+        if time.monotonic() > self._kill_at:
+            self.kill()
         ended = []
-        for id, attempt in list(self.open.items()):
-            lines, self._offsets[id] = files.read_lines(
-                self.store.folder.record(id, attempt.number), self._offsets[id]
-            )
-            if any("result" in line or "error" in line or "stopped" in line for line in lines):
-                self._finished.add(id)
+        for id in [] if self.recipe.command else list(self.open):
+            self._read_record(id)
             if id in self._finished and len(self.open) > 1:
                 ended.append(self._close(id, None))
         if self._finished >= self.open.keys():  # a thread or an exit hook may hang
             self._kill_at = min(self._kill_at, time.monotonic() + GRACE)
-        if time.monotonic() > self._kill_at:
-            self.kill()
         return ended
+
+    def _read_record(self, id: str) -> None:
+        path = self.store.folder.record(id, self.open[id].number)
+        if path.exists() and path.stat().st_size > self._offsets[id]:
+            for line in files.lines(path, self._offsets[id]):
+                self._offsets[id] += len(line) + 1
+                if line and not line.startswith(verdict.PROGRESS) and files.parse(line).keys() & ENDINGS:
+                    self._finished.add(id)
 
     def poll(self) -> int | None:
         """The supervisor's exit status, once it and with it the run's processes are gone."""
@@ -104,9 +124,14 @@ class Execution:
         """Whether the run was told to stop, and not by us: then the worker's own SIGTERM is on its way."""
         if self.stops:
             return False
-        record = verdict.read_record(self.store.folder, next(iter(self.open.values())))
+        record = self._last_words(next(iter(self.open)))
         terminated = record.exit in (-signal.SIGTERM, 128 + signal.SIGTERM)
         return record.result is None and bool(terminated or record.asked or record.stopped)
+
+    def _last_words(self, id: str) -> verdict.Trace:
+        if id not in self._records:
+            self._records[id] = files.patiently(lambda: verdict.read_record(self.store.folder, self.open[id]))
+        return self._records[id]
 
     def finish(self, why: Stop | None) -> list[Attempt]:
         self.kill()
@@ -114,14 +139,17 @@ class Execution:
         return [self._close(id, why) for id in list(self.open)]
 
     def _close(self, id: str, why: Stop | None) -> Attempt:
+        record = self._last_words(id)
         attempt, now = self.open.pop(id), time.time()
         if self.gpu_seconds[id] and not self.alone:
             attempt = dataclasses.replace(
                 attempt, gpus=min(attempt.gpus, self.gpu_seconds[id] / (now - attempt.started))
             )
-        stop = self.stops.get(id, why)
-        ended = verdict.judge(
-            self.store.folder, self.campaign.runs[id], attempt, self.recipe, stop, now, self.memory
+        folder, run, stop = self.store.folder, self.campaign.runs[id], self.stops.get(id, why)
+        ended = files.patiently(
+            lambda: self.review(
+                verdict.judge(folder, run, attempt, self.recipe, stop, now, self.memory, copy.copy(record))
+            )
         )
         self.store.record(ended)
         return ended

@@ -1,23 +1,31 @@
-"""Acting on faults across runs: stop a group that cannot start, and avoid a node that fails runs."""
+"""Acting on faults across runs: stop a group that cannot start, avoid a node that fails runs, and wait
+for a passing fault to pass.
+"""
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import time
 
+from campaign import files
 from campaign.scheduling import queue
-from campaign.scheduling.reconcile import View
 from campaign.slurm import client, limits
 from campaign.slurm.client import SlurmError
-from campaign.state import rules
+from campaign.state import rules, verdict
 from campaign.state.orders import Order
 from campaign.state.records import UNFINISHED, Attempt, Cause, Outcome, Pool, State
 from campaign.state.store import Writer
 from campaign.worker import faults
 from campaign.worker.claims import Claims
+from campaign.worker.faults import Blame
 
 SHARE_OF_TIME = 0.05  # each check reads every run, so in a huge campaign they are spaced out
+PAUSES = (0, 5, 10, 20, 40, 80, 160)  # seconds after each failure in a row that may not be the run's
+DISK_PAUSE = 10
+
+
+def _excused(attempt: Attempt) -> Attempt:
+    return dataclasses.replace(attempt, outcome=Outcome.INTERRUPTED, cause=Cause.NODE_FAILURE)
 
 
 class Guard:
@@ -28,7 +36,51 @@ class Guard:
         self.campaign = store.campaign
         self._suspects: set[str] = set()  # recipes with failures that have not been looked into
         self._next = 0.0
-        self._steered: set[tuple[str, str]] = set()
+        self._streak: list[Attempt] = []  # this worker's suspect failures in a row
+        self._pauses = 0  # that it has made in this streak
+        self._lasting: set[str] = set()  # errors that waiting did not cure
+        self._paused_until = 0.0
+        self._disk_was_full = False
+        self.working = False  # whether its last run got past its start
+        self.unusable = False  # whether its card is at fault, and another worker should take its place
+
+    @property
+    def paused(self) -> bool:
+        """Whether to start no run now."""
+        if self._disk_was_full and time.monotonic() >= self._paused_until:
+            self._disk_was_full = files.is_full(self.store.folder.attempts)
+            self._paused_until = time.monotonic() + DISK_PAUSE * self._disk_was_full
+        return time.monotonic() < self._paused_until
+
+    def review(self, attempt: Attempt) -> Attempt:
+        """An attempt of ours that has just ended, excused if its failure is not shown to be the run's."""
+        if verdict.DISK_FULL.search(attempt.detail):
+            self._disk_was_full, self._paused_until = True, time.monotonic() + DISK_PAUSE
+            return attempt
+        if not attempt.job or not faults.is_suspect(attempt):
+            self._streak, self._pauses = [], 0
+            self.working = not faults.at_start(attempt)
+            return attempt
+        streak, blame = [*self._streak, attempt], Blame.RUN
+        waited = self._pauses >= len(PAUSES)
+        if faults.is_worth_a_look(streak) and faults.signature(attempt) not in self._lasting:
+            self.store.refresh()
+            blame = faults.blame(self.campaign, streak, waited, time.time())
+        self._streak, self.working = streak, False
+        if blame is Blame.RUN:
+            if waited:
+                self._lasting.add(faults.signature(attempt))
+            return attempt
+        self._paused_until = time.monotonic() + PAUSES[min(self._pauses, len(PAUSES) - 1)]
+        self._pauses += 1
+        self._streak = [_excused(each) for each in streak]
+        alike = [each for each in streak[:-1] if faults.signature(each) == faults.signature(attempt)]
+        self.store.record(*(_excused(each) for each in alike if each.outcome is Outcome.FAILED))
+        # Where the node cannot be spared, holding the card keeps it from the workers that come after us.
+        if blame is Blame.PLACE and not self._exclude(attempt.node, []):
+            workers = self.campaign.workers.values()
+            self.unusable = all(each.reason or each.id == attempt.worker for each in workers)
+        return self._streak[-1]
 
     def check(self, failed: list[Attempt], thorough: bool = False) -> None:
         self._suspects |= {attempt.recipe for attempt in failed if attempt.cause is Cause.ERROR}
@@ -65,12 +117,7 @@ class Guard:
             if not self._can_do_without(node):
                 return False
             store.order(Order({"excluded": [*store.campaign.facts.excluded, node]}))
-        store.record(
-            *(
-                dataclasses.replace(each, outcome=Outcome.INTERRUPTED, cause=Cause.NODE_FAILURE)
-                for each in failures
-            )
-        )
+        store.record(*map(_excused, failures))
         return True
 
     def _can_do_without(self, node: str) -> bool:
@@ -98,13 +145,3 @@ class Guard:
         if waiting:
             reason = f"{count} runs failed at their start with {failures[-1].detail}"
             self.store.order(Order(cancel=waiting, reason=reason, halt=True))
-
-    def steer(self, view: View) -> None:
-        """Keep the jobs that are already queued off the excluded nodes."""
-        for key, rows in view.own.items() if self.campaign.facts.excluded else []:
-            nodes = queue.excluded(self.campaign, self.campaign.pools.get(key, self.pool))
-            for row in rows:
-                if row.waiting and (row.id, nodes) not in self._steered:
-                    self._steered.add((row.id, nodes))
-                    with contextlib.suppress(SlurmError):  # it may just have started; then it will leave
-                        client.exclude(row.id, nodes)

@@ -77,7 +77,10 @@ class Launcher:
     def _workspace(
         self, name: str, attempt: int, recipe: Recipe, run_dir: Path | None = None
     ) -> Workspace | None:
-        return Workspace(self.folder, name, attempt, recipe, run_dir) if recipe.layout else None
+        # What other nodes write in a copy cannot be watched, so such a copy is not passed on.
+        alone = os.environ.get("SLURM_JOB_NUM_NODES", "1") == "1"
+        spare = self.folder.spare(self.allocation.worker.id) if alone and attempt == 1 else None
+        return Workspace(self.folder, name, attempt, recipe, run_dir, spare) if recipe.layout else None
 
     def _launch(
         self,

@@ -4,33 +4,33 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
+import shutil
 import signal
 import time
 
-from campaign.run import DISK_FULL
-from campaign.scheduling import queue
-from campaign.scheduling.lease import lease
+from campaign import files
+from campaign.run import PASSING
 from campaign.scheduling.notifying import notify
-from campaign.scheduling.reconcile import BANNER, View, reconcile
+from campaign.scheduling.reconcile import BANNER, choose_winners, reconcile
 from campaign.slurm import client
 from campaign.slurm.client import SlurmError
 from campaign.state import verdict
 from campaign.state.records import Attempt, Job, JobState, Outcome, Pool
 from campaign.state.store import Writer
-from campaign.worker import supervisor
+from campaign.worker import leaving, supervisor
 from campaign.worker.allocation import Allocation
-from campaign.worker.claims import Claims
-from campaign.worker.execution import Execution
+from campaign.worker.claims import HEED_SECONDS, Claims
+from campaign.worker.execution import LAST_MOMENTS, Execution
 from campaign.worker.guard import Guard
 from campaign.worker.launch import Launcher
+from campaign.worker.tending import Tender
 from campaign.worker.trials import Trials
 
 POLL = 1.0  # seconds between looks at running processes and orders
-READ_JOURNALS = 10
-TEND_BETWEEN_RUNS, TEND_WHILE_BUSY = 30, 300
+READ_JOURNALS = 10  # seconds, where runs depend on each other; more with over ten workers
 SIGNAL_GRACE = 25  # Slurm kills 30 s after SIGTERM, unless the site says otherwise
 HAND_OVER = 5  # seconds kept for requeueing
-DISK_PAUSE = 10
 STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
 WARNING_SIGNALS = {signal.SIGUSR1, signal.SIGUSR2}
 
@@ -45,11 +45,12 @@ class Loop:
         self.launcher = Launcher(store, pool, allocation)
         self.trials = Trials(self.campaign, self.launcher)
         self.guard = Guard(store, pool, self.claims)
+        self.tender = Tender(store, pool, allocation)
         self.executions: list[Execution] = []
         self.leaving: JobState | None = None  # the reason, once there is one
-        self._began = self._tended = self._read = self._charged = self._watched = time.monotonic()
-        self._paused_until = 0.0
-        self._signalled = False
+        self._began = self._read = self._charged = self._watched = self._heeded = time.monotonic()
+        self._asked = self.campaign.facts.asked
+        self._signalled = self._given_up = False
         self._fresh = True  # until its first claim
 
     def run(self) -> None:
@@ -57,21 +58,35 @@ class Loop:
         supervisor.adopt_orphans()
         self.store.record(self.worker)
         while not self._folder_is_gone():
-            self._check_allocation()
-            self._reap()
-            with contextlib.suppress(OSError):  # a hiccup of the file system is no reason to kill a long run
-                self._watch()
-                self._read_journals()
-            if not self.leaving:
-                self._fill()
-            if (
-                self.executions
-                or self.trials.running
-                or (time.monotonic() < self._paused_until and not self.leaving)
-            ):
-                self.wakeup.wait(min(POLL, self.claims.searches.prune(self.executions)))
-            elif self._leave():
-                return
+            try:
+                if self._step():
+                    return
+            except OSError as error:
+                if error.errno not in PASSING:
+                    raise
+                print(f"Waiting for the file system: {error}", flush=True)
+                self.wakeup.wait(5 * POLL)
+
+    def _step(self) -> bool:
+        """Returns whether the worker has ended."""
+        self._check_allocation()
+        ended = self._reap()
+        with contextlib.suppress(OSError):  # a hiccup of the file system is no reason to kill a long run
+            ended += self._watch()
+        if ended and not self._signalled:
+            self.guard.check([attempt for attempt in ended if attempt.outcome is not Outcome.SUCCEEDED])
+        self._fill()
+        if not self._is_busy():
+            return self._leave()
+        if not self.leaving:  # only now, with the card at work again
+            with contextlib.suppress(OSError):
+                self._follow_the_others(bool(ended))
+        self.wakeup.wait(min(POLL, self.claims.searches.prune(self.executions)))
+        return False
+
+    def _is_busy(self) -> bool:
+        waits = not self.leaving and (self.claims.awaited or self.guard.paused) and self.claims.any_waiting()
+        return bool(self.executions or self.trials.running or waits)
 
     def _folder_is_gone(self) -> bool:
         """If the campaign was deleted, our runs must die before they write into a new one of its name."""
@@ -91,14 +106,27 @@ class Loop:
             self._announce(JobState.TIMEOUT, left - HAND_OVER)
         elif not self.leaving and self.wakeup.received & WARNING_SIGNALS:
             self._announce(JobState.PREEMPTED, SIGNAL_GRACE)
-        elif not self.leaving and self.worker.job and self.worker.node in self.campaign.facts.excluded:
+        elif not self.leaving and self._is_misplaced():
             self._announce(JobState.NODE_FAIL, SIGNAL_GRACE)
+        if not self._given_up and self.worker.id in self.campaign.gone:
+            self._given_up = True  # our runs are about to start elsewhere
+            self._announce(self.leaving or JobState.NODE_FAIL, 0)
+            for execution in self.executions:
+                execution.kill()
+
+    def _is_misplaced(self) -> bool:
+        """A node may be excluded for one card, so a worker whose own card works stays."""
+        excluded = bool(self.worker.job) and self.worker.node in self.campaign.facts.excluded
+        return self.guard.unusable or (excluded and not self.guard.working and not self.executions)
 
     def _announce(self, reason: JobState, grace: float) -> None:
         self.leaving = reason
         self.trials.abort()
+        moment = min(LAST_MOMENTS, grace / 4) if reason is JobState.TIMEOUT and not self._signalled else 0
+        until = time.monotonic() + moment
         for execution in self.executions:
-            execution.stop(verdict.STOPS.get(reason, verdict.LOST), grace)
+            execution.let_finish(until)
+            execution.stop(verdict.STOPS.get(reason, verdict.LOST), grace - moment)
         # Said at once: we may be killed before the runs have stopped.
         self.store.record(dataclasses.replace(self.worker, reason=reason))
         if reason is JobState.CANCELLED:
@@ -107,7 +135,7 @@ class Loop:
                 dataclasses.replace(job, state=reason, ended=time.time(), order=self.campaign.facts.orders)
             )
 
-    def _reap(self) -> None:
+    def _reap(self) -> list[Attempt]:
         self.trials.reap()
         now, ended = time.monotonic(), []
         sharing = sum(len(execution.open) for execution in self.executions)
@@ -120,7 +148,9 @@ class Loop:
                 continue
             self.executions.remove(execution)
             if status:  # the supervisor was killed, so the run's processes are our orphans
-                supervisor.kill_descendants([self.trials.pid, *(each.pid for each in self.executions)])
+                supervisor.kill_descendants(
+                    [self.trials.pid, self.tender.pid, *(each.pid for each in self.executions)]
+                )
             if not self._signalled and execution.seems_signalled():
                 until = time.monotonic() + 1
                 while not self.wakeup.received & STOP_SIGNALS and time.monotonic() < until:
@@ -129,107 +159,109 @@ class Loop:
             ended += execution.finish(
                 verdict.STOPS.get(self.leaving, verdict.LOST) if self._signalled else None
             )
-        self._after(ended)
+        return ended
 
-    def _watch(self) -> None:
-        if time.monotonic() - self._watched >= POLL / 2:
-            self._watched = time.monotonic()
-            self.store.read_orders()
-            self._after([attempt for execution in self.executions for attempt in execution.watch()])
+    def _watch(self) -> list[Attempt]:
+        now = time.monotonic()
+        if now - self._watched < POLL / 2:
+            return []
+        self._watched = now
+        try:
+            self._read_orders(fresh=now - self._heeded > HEED_SECONDS)
+        finally:
+            ended = [attempt for execution in self.executions for attempt in execution.watch()]
+        return ended
 
-    def _after(self, ended: list[Attempt]) -> None:
-        failed = [attempt for attempt in ended if attempt.outcome is not Outcome.SUCCEEDED]
-        if any(verdict.DISK_FULL.search(attempt.detail) for attempt in failed):
-            self._paused_until = time.monotonic() + DISK_PAUSE
-        if ended and not self._signalled:
-            self.guard.check(failed)
-            self._check_allocation()
-            self._tend(TEND_BETWEEN_RUNS)
-
-    def _read_journals(self) -> None:
-        if time.monotonic() - self._read > READ_JOURNALS:
-            self._read = time.monotonic()
+    def _read_orders(self, fresh: bool) -> bool:
+        """Returns whether the worker may still start runs."""
+        now = time.monotonic()
+        self.store.read_orders(fresh)
+        if fresh:
+            self._heeded = now
+        if self._asked != self.campaign.facts.asked:  # it may start runs whose attempts we have not heard of
             self.store.refresh()
-            self._tend(TEND_WHILE_BUSY)
+            self._asked = self.campaign.facts.asked
+        self._check_allocation()
+        return not self.leaving
+
+    def _follow_the_others(self, between_runs: bool) -> None:
+        self.tender.reap()
+        now = time.monotonic()
+        if now - self._read > READ_JOURNALS:
+            crowd = sum(not each.ended for each in self.campaign.workers.values())
+            self._read = now + max(0, crowd - READ_JOURNALS)
+            if not self.worker.job or not self.executions or self.campaign.is_staged():
+                self.store.refresh()
+        if self.tender.is_due(between_runs or not self.executions):
+            self.tender.start(always=self.campaign.is_staged())
 
     def _fill(self) -> None:
         now = time.monotonic()
         # A start within the first twentieth counts as having had the whole allocation.
         whole = self._fresh or now - self._began < (self.allocation.deadline - self._began) / 20
-        self.store.read_orders()
-        while len(self.executions) < self.pool.per_gpu and now >= self._paused_until:
+        heed = functools.partial(self._read_orders, fresh=True)
+        while len(self.executions) < self.pool.per_gpu and not self.guard.paused:
             if any(each.alone for each in self.executions) or self.trials.running or self.wakeup.received:
                 break
-            try:
-                claims = self.claims.take(whole, not self.executions, self.trials)
-            except OSError as error:
-                if error.errno not in DISK_FULL:
-                    raise
-                print(f"Waiting for room on the disk: {error}", flush=True)
-                self._paused_until = now + DISK_PAUSE
-                break
-            if not claims:
+            if self.leaving or not (
+                claims := self.claims.take(whole, not self.executions, self.trials, heed)
+            ):
                 break
             self._fresh = False
+            launch = files.patiently(functools.partial(self.launcher.runs, claims))
             self.executions.append(
-                Execution(self.store, claims, self.launcher.runs(claims), self.worker.memory)
+                Execution(self.store, claims, launch, self.worker.memory, self.guard.review)
             )
-
-    def _tend(self, interval: float) -> None:
-        """Take over dead claims and replace missing workers, if that was not done lately."""
-        if not self.leaving and time.monotonic() - self._tended > interval:
-            with contextlib.suppress(OSError), lease(self.store.folder):
-                self._dispatch(self._reconcile())
-
-    def _reconcile(self) -> View:
-        self._tended = time.monotonic()
-        view = reconcile(self.store)
-        self.allocation.update((view.rows or {}).get(self.worker.job))
-        return view
-
-    def _dispatch(self, view: View) -> None:
-        if self.worker.job:
-            try:
-                self.guard.steer(view)
-                queue.tend(self.store, view)
-            except SlurmError as error:
-                print(f"Could not tend the queue: {error}", flush=True)
 
     def _leave(self) -> bool:
         """End this worker, unless a last look finds work. Returns whether it has ended."""
-        if self._signalled and not self.allocation.is_held():
+        self.tender.stop()
+        if self._given_up or (self._signalled and not self.allocation.is_held()):
             self._end()
             return True
-        # Under the lease, a submit either sees that we have left, or has ordered before our last look.
-        with contextlib.ExitStack() as stack:
-            with contextlib.suppress(OSError):
-                stack.enter_context(lease(self.store.folder))
-            view = self._reconcile()
-            self.guard.check([], thorough=True)
-            self._check_allocation()
-            if not self.leaving and self.claims.any_waiting():
-                self._fill()
-                if (
-                    self.executions
-                    or self.trials.running
-                    or self.wakeup.received
-                    or time.monotonic() < self._paused_until
-                ):
-                    return False
-                if self.claims.any_waiting():
-                    self.leaving = JobState.TIMEOUT  # what is left needs a whole allocation
-            self._end()
-            if (
-                self.leaving in (JobState.TIMEOUT, JobState.PREEMPTED)
-                and self.claims.any_waiting()
-                and self._requeue()
-            ):
-                return True
-            self._dispatch(view)
-        notify(self.store)
+        self._read_orders(fresh=True)
+        asked, others = self._asked, []
+        if not (self.leaving or self.claims.any_waiting() or self.campaign.is_staged()):
+            others = leaving.witnesses(self.store, self.worker)
+        hands_on = self.leaving and self.claims.any_waiting()
+        if not (others or hands_on) and self._finds_work():
+            return False
+        self._end()
+        files.patiently(lambda: self._hand_over(asked, others))
         return True
 
+    def _finds_work(self) -> bool:
+        """Look at everything. Slurm is asked last, since it may be slow."""
+        self.guard.check([], thorough=True)
+        self.claims.inspect()
+        choose_winners(self.store)
+        self._fill()
+        if not self._is_busy() and self.campaign.open_attempts():
+            self.allocation.update((reconcile(self.store).rows or {}).get(self.worker.job))
+            self._fill()
+        self._check_allocation()
+        if self._is_busy() or (self.wakeup.received and not self.leaving):
+            return True
+        if not self.leaving and self.claims.any_waiting():
+            self.leaving = JobState.TIMEOUT  # what is left needs a whole allocation
+        return False
+
+    def _hand_over(self, asked: int, others: list[str]) -> None:
+        """Our end is on record. So whoever submits or leaves from now on sees it, or we see them here."""
+        self.store.read_orders()
+        if self.campaign.facts.asked == asked and any(leaving.is_at_work(self.store, id) for id in others):
+            return
+        again = self.leaving in (JobState.TIMEOUT, JobState.PREEMPTED) and self.claims.any_waiting()
+        if again and self._requeue():
+            return
+        if self.worker.job:
+            self.tender.tend()
+        else:
+            self.store.refresh()
+        notify(self.store)
+
     def _end(self) -> None:
+        shutil.rmtree(self.store.folder.spare(self.worker.id), ignore_errors=True)
         self.store.record(
             dataclasses.replace(self.worker, ended=time.time(), reason=self.leaving or JobState.COMPLETED),
             sync=True,

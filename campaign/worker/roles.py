@@ -6,6 +6,7 @@ import os
 import time
 from pathlib import Path
 
+from campaign import files
 from campaign.scheduling import queue
 from campaign.scheduling.lease import lease
 from campaign.scheduling.notifying import notify
@@ -18,7 +19,6 @@ from campaign.state.store import Writer
 from campaign.worker import loop, supervisor
 from campaign.worker.allocation import Allocation, SlurmAllocation, job_id
 
-LAG = 120  # seconds for which a new file may be invisible from another node
 FOLLOW_UP_TRIES, FOLLOW_UP_PAUSE, FOLLOW_UP_REQUEUES = 6, 5, 200
 
 
@@ -26,21 +26,19 @@ def main(role: str, path: str, pool: str, threads: str = "1", parent: str = "0")
     wakeup = supervisor.Wakeup(loop.STOP_SIGNALS | loop.WARNING_SIGNALS)
     store = Writer(Folder(Path(path)))
     store.patient = True
-    until = time.monotonic() + LAG
-    store.refresh()
-    while pool not in store.campaign.pools and time.monotonic() < until:
-        time.sleep(1)
-        store.refresh()
+    files.patiently(store.refresh)
     if role == Role.FOLLOW_UP:
         follow_up(store, wakeup)
-        return
-    allocation = (
-        Allocation(store.campaign.pools[pool], int(threads), int(parent))
-        if role == Role.LOCAL
-        else SlurmAllocation(store.campaign.pools[pool])
-    )
-    store.name = allocation.worker.id
-    loop.Loop(store, store.campaign.pools[pool], allocation, wakeup).run()
+    else:
+        allocation = (
+            Allocation(store.campaign.pools[pool], int(threads), int(parent))
+            if role == Role.LOCAL
+            else SlurmAllocation(store.campaign.pools[pool])
+        )
+        store.name = allocation.worker.id
+        loop.Loop(store, store.campaign.pools[pool], allocation, wakeup).run()
+    if store.journal.exists():  # else the folder may be another campaign's by now
+        store.close()
 
 
 def follow_up(store: Writer, wakeup: supervisor.Wakeup) -> None:
@@ -52,8 +50,10 @@ def follow_up(store: Writer, wakeup: supervisor.Wakeup) -> None:
         hopeless = False
         try:
             with lease(store.folder):
-                decision = queue.tend(store, reconcile(store))
+                decision = queue.tend(store, view := reconcile(store))
             problem = decision.blocked or "\n".join(decision.refused.values())
+            if view.late:
+                problem = problem or "a job has ended, and what it wrote is not yet to be seen"
             hopeless = decision.hopeless
             if not problem:
                 notify(store)

@@ -24,12 +24,17 @@ from pathlib import Path
 
 import psutil
 
+from campaign import files
 from campaign.run import append
 from campaign.scheduling.machine import process_mark
 from campaign.worker.surroundings import Surroundings
 
 SET_PARENT_DEATH_SIGNAL, SET_CHILD_SUBREAPER = 1, 36
 WATCH_SECONDS = 0.25  # between looks at what the run has read
+LOG_END = 1 << 20  # bytes
+STEP_KILLED = re.compile(
+    rb"slurmstepd\S*: error: .*(oom.kill event|[Ee]xceeded (\w+ )?memory limit)|srun: error: .*Out Of Memory"
+)
 _LIBC = ctypes.CDLL(None)
 
 
@@ -85,6 +90,17 @@ class Wakeup:
         return [each for each in ready if each != self._reader]
 
 
+def close_all_but(*descriptors: int) -> None:
+    """For a forked child of a worker. The pipes to the supervisors must end with the worker."""
+    signal.set_wakeup_fd(-1)
+    for low, high in itertools.pairwise(sorted({2, 4096, *(max(2, each) for each in descriptors)})):
+        os.closerange(low + 1, high)
+
+
+def die_with_parent(number: int = signal.SIGKILL) -> None:
+    _prctl(SET_PARENT_DEATH_SIGNAL, number)
+
+
 def start(launch: Launch) -> tuple[int, int]:
     """Fork a supervisor. Returns its id and a pipe: write to ask the run to stop, close to kill the run."""
     reader, writer = os.pipe()
@@ -93,11 +109,7 @@ def start(launch: Launch) -> tuple[int, int]:
         return pid, writer
     status = 1
     try:
-        signal.set_wakeup_fd(-1)
-        # The other supervisors' pipes must end with the worker.
-        spared = sorted({2, reader, max(2, launch.around.watcher.descriptor), 4096})
-        for low, high in itertools.pairwise(spared):
-            os.closerange(low + 1, high)
+        close_all_but(reader, launch.around.watcher.descriptor)
         Supervisor(launch, reader).run()
         status = 0
     finally:
@@ -133,16 +145,17 @@ def _handles(process: psutil.Process, number: int) -> bool:
     return False
 
 
-def signal_programs(parent: psutil.Process, number: int) -> None:
-    """Signal the processes under `parent`, but none under a program that handles the signal.
+def signal_programs(processes: list[psutil.Process], number: int) -> None:
+    """Signal some processes and those under them, but none under a program that handles the signal.
 
     That one knows what its children are. A data loader's workers must live on while it saves.
     """
-    for process in parent.children():
+    for process in processes:
         with contextlib.suppress(psutil.Error):
-            if not _handles(process, number):
-                signal_programs(process, number)
+            # A script must hear of it before its child dies, or it would go on to its next line.
+            under = [] if _handles(process, number) else process.children()
             process.send_signal(number)
+            signal_programs(under, number)
 
 
 class Supervisor:
@@ -157,9 +170,10 @@ class Supervisor:
         self.kills = _kills_for_memory()
         self.began, self.measured, self.memory, self.steps = time.monotonic(), 0.0, 0, False
 
-    def _note(self, **line: object) -> None:
-        for member in self.members:
-            append(member.record, line)
+    def _note(self, **line: object) -> bool:
+        """Returns whether it had to wait for the disk."""
+        waits = [append(member.record, line) for member in self.members]
+        return any(waits)
 
     def _note_findings(self) -> None:
         for number, member in enumerate(self.members):
@@ -179,6 +193,8 @@ class Supervisor:
                     with contextlib.suppress(ProcessLookupError):
                         os.killpg(child.pid, signal.SIGKILL)
                     kill_descendants()
+                if child.returncode is None or self.asked:
+                    self._note(killed=True)
                 launch.around.watcher.stop()
                 self._note_findings()
         finally:
@@ -188,17 +204,17 @@ class Supervisor:
         launch = self.launch
         try:
             launch.around.enter()
-            with self.members[0].log.open("ab") as log:
-                return subprocess.Popen(
-                    launch.argv,
-                    env=launch.env,
-                    cwd=launch.cwd,
-                    stdin=subprocess.DEVNULL,
-                    stdout=log,
-                    stderr=log,
-                    process_group=0,
-                    preexec_fn=lambda: _prctl(SET_PARENT_DEATH_SIGNAL, signal.SIGKILL),
-                )
+            self.log = os.open(self.members[0].log, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o666)
+            return subprocess.Popen(
+                launch.argv,
+                env=launch.env,
+                cwd=launch.cwd,
+                stdin=subprocess.DEVNULL,
+                stdout=self.log,
+                stderr=self.log,
+                process_group=0,
+                preexec_fn=die_with_parent,
+            )
         except OSError as error:
             self._note(exit=127, error=f"cannot start {launch.argv[0]}: {error}")
             return None
@@ -218,7 +234,8 @@ class Supervisor:
                 return
             if pid == child.pid:
                 exited = True
-                self._note_exit(os.waitstatus_to_exitcode(status), usage)
+                child.returncode = os.waitstatus_to_exitcode(status)
+                self._note_exit(child.returncode, usage)
             if pid:
                 continue
             # After a request to stop, a wrapper may die at once while the program under it is still saving.
@@ -234,9 +251,11 @@ class Supervisor:
                 self._ask(None if exited else child.pid)
 
     def _ask(self, pid: int | None) -> None:
+        if pid and os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+            return  # it has just ended by itself
         if not self.asked and self.launch.signal:
             if self.launch.to_all:
-                signal_programs(psutil.Process(), self.launch.signal)
+                signal_programs(psutil.Process().children(), self.launch.signal)
             elif pid:
                 os.kill(pid, self.launch.signal)
         self.asked = True
@@ -245,11 +264,21 @@ class Supervisor:
         self.asked |= signal.SIGTERM in self.wakeup.received
         if code in (-signal.SIGKILL, 128 + signal.SIGKILL) and not self.asked:
             time.sleep(0.1)  # when a whole job is killed we are next, and it was no crash
-        oom = code != 0 and _kills_for_memory() > self.kills
+        oom = _kills_for_memory() > self.kills or self._step_was_killed()
+        full = code != 0 and files.is_full(self.members[0].record.parent)
         peak = usage.ru_maxrss * (1024 if sys.platform == "linux" else 1)
         used = {"cpu": usage.ru_utime + usage.ru_stime, "total_memory": max(peak, self.memory)}
         # The tasks of a step are Slurm's children, so what they use is not known.
-        self._note(exit=code, peak=peak, asked=self.asked, oom=oom, **({} if self.steps else used))
+        used = {} if self.steps else used
+        if self._note(exit=code, peak=peak, asked=self.asked, oom=oom, full=full, **used):
+            self._note(full=True)
+
+    def _step_was_killed(self) -> bool:
+        """A step has a control group of its own, so only Slurm's words in the run's output tell."""
+        with contextlib.suppress(OSError):
+            if "SLURM_JOB_ID" in os.environ and (size := os.fstat(self.log).st_size):
+                return bool(STEP_KILLED.search(os.pread(self.log, LOG_END, max(0, size - LOG_END))))
+        return False
 
     def _measure(self) -> None:
         """Add up the memory of the run's processes, ever less often."""

@@ -47,8 +47,11 @@ class Surroundings:
         folders = {os.path.dirname(path) for saved in self._saved for path in saved}
         for space in self.spaces:
             names = {os.path.dirname(name) for name in space.template.code}
-            folders |= {os.path.normpath(space.root / name) for name in names}
+            code = {os.path.normpath(space.root / name) for name in names}
+            compiled = (f"{each}/__pycache__" for each in code if space.reused)
+            folders |= {*code, *filter(os.path.isdir, compiled)}
         self.watcher.watch(folders, closely=any(self._saved))
+        self.watcher.guard(folder for space in self.spaces if space.spare for folder in space.folders())
 
     def findings(self, number: int) -> dict[str, Any]:
         """What is known of one member by now, as a line for its record."""
@@ -67,4 +70,4 @@ class Surroundings:
     def leave(self) -> None:
         for space in self.spaces:
             with contextlib.suppress(OSError):  # the next attempt will clear what is left
-                space.leave()
+                space.leave(self.watcher.unchanged)

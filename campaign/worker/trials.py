@@ -89,7 +89,7 @@ class Trials:
         [member] = trial.launch.around.members
         self._ways[trial.cell] = None
         with contextlib.suppress(OSError):
-            ways = [line["way"] for line in files.read_lines(member.record)[0] if "way" in line]
+            ways = [line["way"] for line in files.read_lines(member.record) if "way" in line]
             if ways and isinstance(ways[0], dict) and isinstance(ways[0].get("seeds"), int):
                 self._ways[trial.cell] = ways[0]
             else:
@@ -98,6 +98,10 @@ class Trials:
                     flush=True,
                 )
         shutil.rmtree(member.record.parent, ignore_errors=True)
+
+    def weighs(self, run: RunRecord) -> bool:
+        """Whether the number of seeds in this run's process depends on what the other workers have taken."""
+        return not self.pool.forced and (self.way(run) or {}).get("seeds", 1) > 1
 
     def way(self, run: RunRecord) -> dict[str, Any] | None:
         return self._ways.get(_cell(run)) if self._ways else None

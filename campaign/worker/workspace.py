@@ -1,14 +1,17 @@
 """A run's working folder: its own copy of the project's code, with links to the data.
 
 The copies and links exist only while an attempt lasts. What the run wrote stays, for its next attempt and
-for the user.
+for the user. A copy that a run has left as it was is renamed for the worker's next run, which costs the same
+at any size.
 """
 
 from __future__ import annotations
 
 import contextlib
 import functools
+import io
 import os
+import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -51,8 +54,18 @@ def files_under(top: Path) -> Iterator[str]:
 class Workspace:
     """One attempt's use of a working folder."""
 
-    def __init__(self, folder: Folder, name: str, attempt: int, recipe: Recipe, run_dir: Path | None) -> None:
+    def __init__(
+        self,
+        folder: Folder,
+        name: str,
+        attempt: int,
+        recipe: Recipe,
+        run_dir: Path | None,
+        spare: Path | None,
+    ) -> None:
         self.top, self.run_dir = folder.work(name), run_dir
+        self.spare, self.reused = spare, False  # where a copy may wait for its next run
+        self._key = files.digest([recipe.layout, recipe.code, recipe.root, recipe.place])
         self.project = Path(recipe.root)
         self.root = self.top / recipe.place  # stands in for the project's
         self.cwd = self.root / os.path.relpath(recipe.cwd, recipe.root)
@@ -70,19 +83,52 @@ class Workspace:
 
     def enter(self) -> None:
         layout = self.template.layout
-        try:
-            self.top.mkdir(parents=True)
-        except FileExistsError:
-            self._take_over()
-        contents, links = dict(self.template.code), {name: self.project / name for name in layout.links}
+        live = {}  # the files that are copied from the project as it is now
         for name in [*layout.copies, *layout.large]:
             with contextlib.suppress(FileNotFoundError):  # the user has deleted it since
                 status = (self.project / name).stat()
                 # A large file that has changed since the submit is most likely one that runs overwrite.
                 if status.st_mtime_ns != layout.large.get(name) and status.st_size <= MOST_COPIED_BYTES:
-                    contents[name] = _read(self.project / name)
+                    live[name] = status.st_size, status.st_ctime_ns
                 else:
-                    links[name], self._linked[name] = self.project / name, status.st_mtime_ns
+                    self._linked[name] = status.st_mtime_ns
+        self._key = files.digest([self._key, live, list(self._linked)])
+        self.reused = self._reuse()
+        if not self.reused:
+            self._make(list(live))
+
+    def _reuse(self) -> bool:
+        if not self.spare:
+            return False
+        with contextlib.suppress(OSError):
+            (self.spare / self._key).rename(self.top)
+            return True
+        with contextlib.suppress(OSError):
+            for name in os.listdir(self.spare):  # renamed first, as another of the worker's runs may want it
+                shutil.rmtree(
+                    (self.spare / name).rename(self.spare.with_name(f"{self.spare.name}-{os.getpid()}"))
+                )
+        return False
+
+    def folders(self) -> set[str]:
+        """Those that were made for it."""
+        above = (each for each in self.root.parents if each.is_relative_to(self.top))
+        return {
+            os.path.normpath(self.root / name) for name in [*self.template.layout.folders, *map(str, above)]
+        }
+
+    def _make(self, live: list[str]) -> None:
+        layout = self.template.layout
+        try:
+            self.top.mkdir(parents=True)
+        except FileExistsError:
+            self.spare = None
+            self._take_over()
+        contents = dict(self.template.code)
+        for name in live:
+            with contextlib.suppress(FileNotFoundError):
+                contents[name] = _read(self.project / name)
+        links = {name: self.project / name for name in (*layout.links, *self._linked)}
         links |= {name: Path(target) for name, target in layout.shortcuts.items()}
         for path in self.left_before:  # the run's own version of a file wins, as it would in a terminal
             name = os.path.relpath(path, self.root)
@@ -99,9 +145,8 @@ class Workspace:
         for name in layout.folders:
             (self.root / name).mkdir(parents=True, exist_ok=True)
         for name, (content, mode) in contents.items():
-            with open(
-                os.open(self.root / name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode | 0o200), "wb"
-            ) as file:
+            flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
+            with open(os.open(self.root / name, flags, mode | 0o200), "wb", io.DEFAULT_BUFFER_SIZE) as file:
                 file.write(content)
         for name, target in links.items():
             with contextlib.suppress(FileExistsError):
@@ -133,12 +178,19 @@ class Workspace:
             if path.exists() and path.stat().st_mtime_ns != self._linked[name]
         ]
 
-    def leave(self) -> None:
+    def leave(self, unchanged: bool) -> None:
+        if self.spare and unchanged:
+            with contextlib.suppress(OSError):  # another copy waits there already
+                os.close(os.open(self._list, os.O_RDONLY))  # it is gone if a later attempt has taken over
+                if not self.reused:
+                    self.spare.mkdir(exist_ok=True)
+                self.top.rename(self.spare / self._key)
+                return
         self._clear(self._list)
 
     def _clear(self, listing: Path) -> None:
         """Remove the copies that are unchanged, the links, and the folders that this leaves empty."""
-        lines, _ = files.read_lines(listing)
+        lines = files.read_lines(listing)
         if not lines:
             return
         placed, whole = lines[0], len(lines) > 1
@@ -146,7 +198,7 @@ class Workspace:
         for name, expected in placed["files"].items():
             with contextlib.suppress(OSError):
                 written = (root / name).stat().st_mtime_ns > since  # perhaps with the same content
-                if not whole or (not written and content_hash((root / name).read_bytes()) == expected):
+                if not whole or (not written and content_hash(files.read(root / name)) == expected):
                     (root / name).unlink()
         for name in placed["links"]:
             if (root / name).is_symlink():

@@ -153,7 +153,7 @@ def test_a_journal_read_in_pieces_gives_the_same_state(tmp_path, monkeypatch):
     writer = planned(folder)
     live(writer, [(Outcome.FAILED, Cause.ERROR), (Outcome.SUCCEEDED, None)])
     for size in (1, 100, 700):
-        monkeypatch.setattr("campaign.state.store.CHUNK", size)
+        monkeypatch.setattr("campaign.files.BLOCK", size)
         reader = Reader(folder)
         reader.refresh()
         assert reader.campaign.runs == writer.campaign.runs
