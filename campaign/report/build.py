@@ -87,7 +87,7 @@ def _chapters(
     for analysis in sorted(analyses, key=lambda each: not each.metric):
         name = analysis.group.name
         blocks = list(_design(analysis))
-        for part in (rivals, tuning, seeds, factorial, flagged, curves):
+        for part in (rivals, tuning, seeds, flagged, curves, factorial):
             with guarded(problems, f"A section of the group '{name}'"):
                 blocks += part.sections(analysis)
         blocks += [section for section in added if section.group == name]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from campaign.report.ranking import Entrant, Pair, Ranking, Verdict
@@ -30,15 +30,21 @@ def verdict(pair: Pair | None, elsewhere: str) -> str:
     }[pair.verdict]
 
 
+def _contested(ranking: Ranking) -> list[tuple[Entrant, Pair]]:
+    """Those that the leader's claim is about. Of a baseline, one asks if it beats the best model."""
+    leader, *others = ranking.ranked
+    if leader.baseline and (model := ranking.best(False)):
+        others = [model]
+    return [(other, pair) for other in others if (pair := ranking.pair(leader, other))]
+
+
 def weakest(ranking: Ranking) -> Pair | None:
     """The leader's least certain pair, which says how sure its lead is."""
-    pairs = [pair for other in ranking.ranked[1:] if (pair := ranking.pair(ranking.ranked[0], other))]
-    return min(pairs, key=lambda pair: pair.verdict, default=None)
+    return min((pair for _, pair in _contested(ranking)), key=lambda pair: pair.verdict, default=None)
 
 
 def runner_up(ranking: Ranking) -> Entrant | None:
-    """The best of those that the leader is tested against."""
-    return next((other for other in ranking.ranked[1:] if ranking.pair(ranking.ranked[0], other)), None)
+    return next((other for other, _ in _contested(ranking)), None)
 
 
 def _name(entrant: Entrant) -> str:
@@ -108,6 +114,7 @@ def _lead(ranking: Ranking, elsewhere: str) -> str:
         text += f"(a gap of {_margin(ranking, model, baseline)})"
     rival = pair.b if pair.a is leader else pair.a
     over = "" if rival is second else f" over {rival.name if len(rival.name) <= LONG_NAME else 'some others'}"
+    over = " over that model" if leader.baseline and not second.baseline else over
     return f"{text}; the lead{over} {verdict(pair, elsewhere)}"
 
 
@@ -119,7 +126,7 @@ def _tally(noun: str, pairs: Mapping[str, Pair | None], elsewhere: str, whole: i
     if len(places) == 1 and len(pairs) == whole > 1:
         return f"in each, the {noun} {next(iter(places))}"
     parts = [
-        f"{text} for {listed(names)}" if len(names) <= 2 else f"{text} in {len(names):,}"
+        f"{text} for {listed(names)}" if len(names) <= 2 else f"{text} in {len(names):,} conditions"
         for text, names in places.items()
     ]
     return f"the {noun} " + ", and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
@@ -142,7 +149,9 @@ def _leads(rankings: Sequence[Ranking], elsewhere: str) -> str:
     else:
         text = f"of {len(rankings):,} conditions, {_best(rankings[0])} goes to "
         text += listed((f"{winner} in {len(places):,}" for winner, places in ordered), 5)
-    return f"{text}; {_tally('lead', pairs, elsewhere, len(rankings))}" if pairs else text
+    beaten = all(ranking.best(False) and ranking.ranked[0].baseline for ranking in rankings)
+    noun = "lead over the best model" if beaten else "lead"
+    return f"{text}; {_tally(noun, pairs, elsewhere, len(rankings))}" if pairs else text
 
 
 def lead(rankings: Sequence[Ranking], elsewhere: str) -> str:
@@ -174,14 +183,11 @@ def against_baselines(rankings: Sequence[Ranking], elsewhere: str) -> str:
         return ""
     if len(rankings) == 1:
         ranking, model, baseline = duels[0]
-        if {model, baseline} == {ranking.ranked[0], runner_up(ranking)}:
+        if baseline in (ranking.ranked[0], runner_up(ranking)):
             return ""
         margin, told = _margin(ranking, model, baseline), verdict(ranking.pair(model, baseline), elsewhere)
-        if ranking.ahead(model, baseline):
-            text = f"the best baseline, {baseline.name} ({ranking.text(baseline)})"
-            return f"that beats {text}, by {margin}, which {told}"
-        text = f"the best model, {model.name} ({ranking.text(model)})"
-        return f"{text}, is {margin} behind that baseline; the gap {told}"
+        text = f"the best baseline, {baseline.name} ({ranking.text(baseline)})"
+        return f"that beats {text}, by {margin}, which {told}"
 
     def margins(some: list[tuple[Ranking, Entrant, Entrant]]) -> str:
         texts = sorted(
@@ -191,7 +197,11 @@ def against_baselines(rankings: Sequence[Ranking], elsewhere: str) -> str:
 
     won = [duel for duel in duels if duel[0].ahead(*duel[1:])]
     if not won:
-        return f"no model beats the best baseline: the best is {margins(duels)} behind"
+        bests = Counter(model.name for _, model, _ in duels)
+        who = listed(
+            (f"{name} in {times:,}" if len(bests) > 1 else name for name, times in bests.most_common()), 4
+        )
+        return f"no model beats the best baseline: the best ({who}) is {margins(duels)} behind"
     pairs = {cell_name(ranking.where): ranking.pair(model, baseline) for ranking, model, baseline in won}
     text = f"the best model beats the best baseline in {len(won):,} of {count(len(duels), 'condition')}"
     return f"{text}, by {margins(won)}; {_tally('gain', pairs, elsewhere, len(won))}"

@@ -145,7 +145,7 @@ def test_a_studys_baselines_are_ranked_and_its_blocks_resampled(tmp_path, collec
     [
         (
             1,
-            "1.00, against 2.020 for the best model, one (a gap of 102%); the lead holds over seeds",
+            "1.00, against 2.020 for the best model, one (a gap of 102%); the lead over that model holds",
         ),
         (9, "That beats the best baseline, ridge (9.00), by 78%, which holds over seeds"),
     ],

@@ -82,15 +82,15 @@ def _table(analysis: Analysis, names: list[str], squares: list[Square]) -> Table
             for basis, found in square.bases.items():
                 size, share, (low, high) = (each[at] for each in found[1:])
                 interval = BLANK if math.isnan(low) else f"{number(low, 2)} to {number(high, 2)}"
-                remark = "every run of a corner is flagged" if math.isnan(size) else ""
-                rows.append((where, [name, basis, number(size, 2), interval, share, remark]))
+                if not math.isnan(size):  # or else a whole corner is flagged, which the finding says
+                    rows.append((where, [name, basis, number(size, 2), interval, share]))
                 data.append((where, [name, basis, size, share, low, high]))
     return Table(
         "factorial",
         f"Effects on {analysis.metric}, also as a share of the four corners' average. "
         f"{'Negative' if analysis.goal == 'min' else 'Positive'} is better. The intervals are not corrected "
         "for the number of effects, and need two seeds in each corner.",
-        spelt(analysis.axes, ["effect", "on the", "size", "95% interval", "share", "remarks"], rows),
+        spelt(analysis.axes, ["effect", "on the", "size", "95% interval", "share"], rows),
         {"share": "+.1%"},
         data=spelt(analysis.axes, ["effect", "basis", "size", "share", "low", "high"], data),
     )

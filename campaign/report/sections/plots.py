@@ -32,14 +32,14 @@ def tick(text: str, most: int = 36) -> str:
 
 
 def _shown(ranking: Ranking, most: int) -> list[Entrant]:
-    """The best entrants, and in any case the best model, the best baseline, and some with flagged runs."""
+    """The best model, the best baseline, some with flagged runs, and then models before other baselines."""
     scored = [each for each in ranking.ordered if each.values]
     wanted = [
         ranking.best(True),
         ranking.best(False),
         *[each for each in scored if each.flagged][: most // 8],
     ]
-    kept = set(sorted(scored, key=lambda each: each not in wanted)[:most])
+    kept = set(sorted(scored, key=lambda each: (each not in wanted, each.baseline))[:most])
     return [each for each in scored if each in kept]
 
 
@@ -87,9 +87,9 @@ def _strips(axes: Axes, ranking: Ranking, entrants: Sequence[Entrant], room: int
         ink = ALARM if each.lost else GREY if each.baseline else "#222222"
         axes.plot([each.summary.low, each.summary.high], [row, row], color=ink, linewidth=1)
         mark(each.mean, row, "s" if each.baseline else "D", ink, number(each.mean, 3))
-    beyond = Counter(height for value, height, _ in marked if not low <= value <= high)
+    crowd = Counter(height for _, height, _ in marked)
     for value, height, seed in marked[:MOST_DOTS]:
-        mark(value, height, "x", ALARM, f"seed {seed}: {number(value)}" if beyond[height] == 1 else "")
+        mark(value, height, "x", ALARM, f"seed {seed}: {number(value)}" if crowd[height] == 1 else "")
     axes.set(xlim=(low, high), ylim=(len(entrants) - 0.55, -0.65))
     if ranking.where:
         axes.set_title(tick(cell_name(ranking.where), 40) + (f" ({ranking.unit})" if ranking.unit else ""))

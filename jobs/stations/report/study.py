@@ -102,7 +102,8 @@ def _data(source: str, dataset: Dataset) -> str:
     if dataset.synthetic:
         return f"a made-up network of {len(dataset.stations)} stations"
     train, _, test = (_period(part.first, part.last) for part in dataset.assessment.parts)
-    return f"{len(dataset.stations)} stations of {PurePath(source).name} (training {train}, test {test})"
+    folder = PurePath(*PurePath(source).parts[-2:])
+    return f"the {len(dataset.stations)} stations in {folder} (training {train}, test {test})"
 
 
 def _caveats(results: Results, contests: Sequence[Contest]) -> Iterator[str]:
