@@ -16,7 +16,7 @@ from campaign.report.grid import GREY, PALETTE, Cell, colours, settings
 from campaign.report.ranking import Entrant, Ranking, judge
 from campaign.report.study import Benchmark, Rival, Study, averaged
 from campaign.report.words import listed, numbers, spans
-from campaign.state.ranking import Metric, criterion, is_lost, ranked, shared_axes, value_of
+from campaign.state.ranking import Metric, criterion, is_lost, kept_apart, ranked, value_of
 from campaign.state.records import Attempt, Group, RunRecord, State
 from campaign.state.results import Results
 from campaign.units import cell_name, label
@@ -78,18 +78,15 @@ class Analysis:
 
     @cached_property
     def axes(self) -> list[str]:
-        """The axes that make a condition: all but `compare` and what a search draws.
-
-        Without `compare`, those that choose a study's test set, or at each value of which `best_of` picks.
-        """
-        group, tests = self.group, _split(self.cells, self.benchmark)
-        if (compare := self.planned.compare) in group.grid:
-            drawn = group.search["space"] if group.search else ()
-            return [axis for axis in group.grid if axis != compare and axis not in drawn]
-        followers = [each for each in self.results.groups.values() if each.best_of == group.name]
-        shared = {axis for each in followers for axis in shared_axes(each, group)}
+        """The axes that make a condition. Without `compare`, so do those that choose a study's test set."""
+        apart, tests = (
+            kept_apart(self.planned, self.results.groups.values()),
+            _split(self.cells, self.benchmark),
+        )
+        if self.planned.compare in self.group.grid:
+            return apart
         return [
-            axis for axis in self.varied if axis in shared or not any(_varies(axis, some) for some in tests)
+            axis for axis in self.varied if axis in apart or not any(_varies(axis, some) for some in tests)
         ]
 
     @cached_property

@@ -96,14 +96,23 @@ def ranked(group: Group, runs: Iterable[RunRecord]) -> list[Scored]:
     return sorted(scored, key=lambda each: sign * each.score)
 
 
-def rankings(groups: Mapping[str, Group], name: str, runs: Iterable[RunRecord]) -> dict[str, list[Scored]]:
-    """A group's rankings, by the name of their condition: an error in °C is no rival of one in hPa.
+def kept_apart(group: Group, groups: Iterable[Group]) -> list[str]:
+    """The axes at each point of which a group has its own ranking: an error in °C is no rival of one in hPa.
 
-    The conditions are the axes beside `compare`, or else those at each value of which `best_of` picks.
+    They are the axes beside `compare`, or else those at each value of which `best_of` picks.
     """
+    drawn = group.search["space"] if group.search else ()
+    axes = [axis for axis in group.grid if axis not in group.average_over and axis not in drawn]
+    if group.compare in axes:
+        return [axis for axis in axes if axis != group.compare]
+    shared = {axis for each in groups if each.best_of == group.name for axis in shared_axes(each, group)}
+    return [axis for axis in axes if axis in shared]
+
+
+def rankings(groups: Mapping[str, Group], name: str, runs: Iterable[RunRecord]) -> dict[str, list[Scored]]:
+    """A group's rankings, by the name of their condition."""
     group = groups[name]
-    shared = {axis for each in groups.values() if each.best_of == name for axis in shared_axes(each, group)}
-    apart = group.grid.keys() - {group.compare} if group.compare else shared
+    apart = kept_apart(group, groups.values())
     found = defaultdict(list)
     for run in runs:
         place = {axis: value for axis, value in condition(group, run).items() if axis in apart}

@@ -208,7 +208,8 @@ def test_the_first_screen_has_the_data_the_baselines_and_the_caveats(results):
     edit(results, Reference, change)
     said = summary(results)
     for words in (
-        "on 8 stations of data (training ",
+        "on the 8 stations in ",
+        "/data (training ",
         "shortened to one window in 7",
         "the baseline calendar mean has the lowest MAE, 0.00100 °C",
         "humidity from 90.0% to ",
