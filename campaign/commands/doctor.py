@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import os
 import shutil
@@ -7,16 +8,17 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from importlib.metadata import entry_points
 from pathlib import Path
 
 import click
 
 from campaign import files, units
 from campaign.commands import options
-from campaign.errors import CampaignError
-from campaign.manifest import snapshot
+from campaign.errors import CampaignError, InputError
+from campaign.manifest import snapshot, tasks
 from campaign.scheduling import ordering, planning, queue, sizing
-from campaign.slurm import client, limits, site
+from campaign.slurm import client, limits, resources, site
 from campaign.slurm.client import SlurmError
 from campaign.slurm.script import check_folder
 from campaign.state.folder import Folder, campaigns, find, home
@@ -82,6 +84,8 @@ def _cluster(pool: Pool) -> Findings:
     for noun, limit in stated.items():
         if limit:
             yield OK, f"{limit.source} allows {units.count(limit.value, noun)}"
+    if known.too_large:
+        yield BAD, f"the job would never start: {known.too_large}"
     if known.wall:
         yield OK, f"{known.wall.source} allows {units.clock(known.wall.value)} a job"
     if (room := sizing.room(known, rows.values(), set())) and room.free <= sizing.RESERVED:
@@ -105,12 +109,21 @@ def _cluster(pool: Pool) -> Findings:
         )
 
 
+def _trials() -> Iterator[str]:
+    """The trial that an installed trainer offers, as "module:function"."""
+    for entry in entry_points(group="campaign.trials"):
+        with contextlib.suppress(InputError):
+            tasks.require_extras(entry)
+            yield f"{entry.module}:{entry.attr}"
+
+
 def _job(pool: Pool) -> Findings:
     folder = Folder(home() / ".doctor" / time.strftime("doctor-%Y%m%d-%H%M%S"))
     folder.make()
     code = snapshot.Snapshot.of(None, ["campaign"])
     code.save(folder)
-    pool = dataclasses.replace(pool, runtime=code.version, options=pool.options | {"time": "10"})
+    pool = dataclasses.replace(pool, runtime=code.version)
+    pool.options = resources.request(pool.options, time="10", nodes=1)
     pool.options = limits.fit_time(pool.options, limits.of(pool))[0]
     recipe = Recipe(
         "",
@@ -126,9 +139,10 @@ def _job(pool: Pool) -> Findings:
         [],
         None,
     )
+    params = {"trial": next(_trials(), None)}
     store = Writer(folder)
     order = planning.alone(
-        store.campaign, RunRecord("probe", "doctor", 0, {}), Group("doctor", "", {}), recipe, pool
+        store.campaign, RunRecord("probe", "doctor", 0, params), Group("doctor", "", {}), recipe, pool
     )
     ordering.start(store, lambda _: planning.Proposal(order, []), local=False)
     run = store.campaign.runs["probe"]
@@ -145,11 +159,12 @@ def _job(pool: Pool) -> Findings:
             f"the job failed. Check the set-up lines, and that the nodes see {sys.executable}.\n{said}",
         )
         return
-    seen = "; ".join(files.tail(folder.log(run.id, run.attempts[-1].number)).strip().splitlines()[-3:])
+    log = files.tail(folder.log(run.id, run.attempts[-1].number))
+    seen = "; ".join(log[log.rfind("Python ") :].strip().splitlines()[-3:])
     yield OK, f"a run finished on {run.attempts[-1].node}: {seen}"
     if run.metrics["cuda"]:
         yield OK, "CUDA multiplies matrices there"
-    elif site.gpu_count(pool.options):
+    elif resources.gpu_count(pool.options):
         remedy = (
             "Install a CUDA build of torch that suits the node's driver"
             if run.metrics["torch"]
@@ -159,11 +174,19 @@ def _job(pool: Pool) -> Findings:
             BAD,
             f"the site asks for a GPU, but torch cannot use one there. {remedy}; a container needs --nv.",
         )
+        return
+    if way := run.texts.get("way"):
+        yield OK, f"the trial of a small network there, with a process for each way of training:\n{way}"
+    elif failure := run.texts.get("failure"):
+        yield (
+            NOTE,
+            f"the trial of a small network failed, so the shipped trainer may not work there: {failure}",
+        )
 
 
 @click.command("doctor")
 @options.site
-@click.option("--job", is_flag=True, help="Also send one short job that proves Python and CUDA on a worker.")
+@click.option("--job", is_flag=True, help="Also send a short job that tries Python, CUDA and training.")
 def command(site: str | None, job: bool) -> None:
     """Check a site, and say how to fix each finding.
 
@@ -193,6 +216,6 @@ def _pool(name: str | None) -> Pool:
         if used := [pool for pool in store.campaign.pools.values() if pool.site]:
             return used[-1]
     chosen = site.load(name or "slurm", Path.cwd())
-    return Pool(
-        "doctor", chosen.name, chosen.options, chosen.setup, chosen.settings, 1, 1, sys.executable, ""
-    )
+    _show((NOTE, note) for note in chosen.notes)
+    setup = chosen.setup_in(Path.cwd())
+    return Pool("doctor", chosen.name, chosen.options, setup, chosen.settings, 1, 1, sys.executable, "")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import os
 import re
-import shlex
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -16,7 +15,7 @@ from campaign.manifest import cases, checks, expand, schema, tasks
 from campaign.manifest.document import MOST_BYTES, Document, Key, dotted
 from campaign.manifest.project import Project
 from campaign.manifest.snapshot import Snapshot
-from campaign.slurm import limits, site
+from campaign.slurm import limits, resources, site
 from campaign.state.campaign import Campaign
 from campaign.state.folder import Folder, home
 from campaign.state.orders import Order
@@ -193,13 +192,18 @@ class Prepared:
         )
         pool.gpus, pool.forced = want.gpus, forced
         if chosen := self.sites.get(group):
-            pool.site, pool.settings = chosen.name, chosen.settings
-            # Set-up lines may name files by relative paths, and jobs are sent from many places.
-            pool.setup = chosen.setup and [f"cd {shlex.quote(str(self.cwd))}", *chosen.setup]
-            pool.options = site.request(chosen.options, want.gpus, want.cpus, want.memory, want.time)
+            pool.site, pool.settings, pool.setup = chosen.name, chosen.settings, chosen.setup_in(self.cwd)
+            asked = want.gpus, want.cpus, want.memory, want.time, want.nodes
+            pool.options, note = resources.request(chosen.options, *asked), ""
             if self.tables:
-                pool.options, note = limits.fit_time(pool.options, limits.of(pool, self.tables))
-                self.notes += [note] if note and note not in self.notes else []
+                known = limits.of(pool, self.tables)
+                pool.options, note = limits.fit_time(pool.options, known)
+                pool.settings = pool.settings | ({"grace": str(known.grace)} if known.grace else {})
+            self.notes += [each for each in (*chosen.notes, note) if each and each not in self.notes]
+        elif want.nodes:
+            pool.options = {"nodes": str(want.nodes)}
+        if (want.nodes or 1) > 1 and want.per_process > 1:
+            raise InputError(f"{group}: seeds cannot share a process on several nodes. Remove per_process.")
         pool.key = files.digest(plain(pool), 6)
         return self.pools.setdefault(pool.key, pool)
 
@@ -233,7 +237,7 @@ class Prepared:
             inputs=sorted(cells.inputs),
             metric=metric,
             home=str(self.folder.path.resolve()),
-            trial=task.declared.trial if task.declared else None,
+            trial=task.declared.trial if task.declared and resources.node_count(pool.options) == 1 else None,
             resumes=spec.resumes,
             env=spec.env,
             declared=task.declaration if spec.search or spec.best_of else None,

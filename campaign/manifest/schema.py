@@ -161,6 +161,7 @@ class Resources(Section):
     cpus: Positive | None = None
     memory: Annotated[str, AfterValidator(_memory)] | None = None
     time: Time | None = None
+    nodes: Positive | None = None  # gpus, cpus and memory are for each of them
     per_gpu: Positive = 1
     per_process: Positive = 1
 

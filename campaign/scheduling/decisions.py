@@ -42,8 +42,13 @@ class Decision:
 
 def serving(campaign: Campaign, row: Row) -> bool:
     """Whether a live job will still take runs, now or when it starts."""
+    if row.stuck:
+        return False
     lives = [
-        each for each in campaign.workers.values() if (each.job, each.restarts) == (row.id, row.restarts)
+        each
+        for each in campaign.workers.values()
+        # Ids are reused, so the time of submission must agree too.
+        if (each.job, each.restarts) == (row.id, row.restarts) and each.born in ("", str(row.submitted))
     ]
     if row.state is JobState.COMPLETING:
         return row.restarts > 0 and not lives  # it is being requeued
@@ -60,20 +65,38 @@ def served(campaign: Campaign, view: View) -> set[str]:
     return queued | {worker.pool for worker in local if not is_gone(worker, None)}
 
 
-def _sent(campaign: Campaign, pool: str) -> list[Job]:
+def sent(campaign: Campaign, pool: str) -> list[Job]:
     """A pool's jobs since the user last asked for work."""
     return [job for job in campaign.jobs.values() if job.pool == pool and job.order >= campaign.facts.asked]
 
 
 def _is_fruitless(campaign: Campaign, pool: str) -> bool:
     attempts = campaign.attempt_count()
-    return len({job.sent for job in _sent(campaign, pool) if job.seen == attempts}) >= FRUITLESS_ROUNDS
+    return len({job.sent for job in sent(campaign, pool) if job.seen == attempts}) >= FRUITLESS_ROUNDS
+
+
+def refusals(campaign: Campaign, pool: str) -> list[str]:
+    """Why jobs of a pool were withdrawn that Slurm had accepted and would never have started."""
+    return [job.detail for job in sent(campaign, pool) if job.state is JobState.DISMISSED and job.detail]
 
 
 def _wanted(campaign: Campaign, pool: Pool, runs: int, limits: Limits) -> Size:
     if cancelled := cancelled_by_user(campaign, pool.key):  # such a worker is not replaced
-        return Size(int(len(_sent(campaign, pool.key)) > len(cancelled)), "the others were cancelled")
+        return Size(int(len(sent(campaign, pool.key)) > len(cancelled)), "the others were cancelled")
     return sizing.useful(runs, pool.per_gpu * pool.per_process, pool.options, limits, campaign.facts.workers)
+
+
+def _throttle(campaign: Campaign, sizes: dict[str, Size], have: dict[str, int]) -> None:
+    """Apply the %N of a header's --array. It holds for all workers of that site, in however many arrays."""
+    pools = campaign.pools
+    for site, most in {pools[key].site: pools[key].settings.get("at-once") for key in sizes}.items():
+        if most:
+            alike = [key for key in pools if pools[key].site == site]
+            wanted = {key: sizes[key].workers for key in alike if key in sizes}
+            more = sizing.share(wanted, have, int(most) - sum(have[key] for key in alike))
+            for key in wanted:
+                if have[key] + more[key] < wanted[key]:
+                    sizes[key] = Size(have[key] + more[key], f"the site's --array allows {most} at once")
 
 
 def _tightest_room(view: View, limits: list[Limits]) -> Room | None:
@@ -90,10 +113,15 @@ def decide(campaign: Campaign, view: View, limits: dict[str, Limits]) -> Decisio
     for key, pool in campaign.pools.items():
         if not pending[key] or key not in limits:
             continue
-        if not _is_fruitless(campaign, key):
+        if limits[key].too_large:
+            decision.refused[key] = f"it would never start: {limits[key].too_large}"
+        elif refused := refusals(campaign, key):
+            decision.refused[key] = refused[-1]
+        elif not _is_fruitless(campaign, key):
             sizes[key] = _wanted(campaign, pool, pending[key] + running[key], limits[key])
         elif not have[key]:
             decision.blocked, decision.hopeless = FRUITLESS, True
+    _throttle(campaign, sizes, have)
     wanted = {key: size.workers for key, size in sizes.items()}
     free = sum(wanted.values())
     if room := _tightest_room(view, [limits[key] for key in sizes]):
@@ -109,6 +137,7 @@ def decide(campaign: Campaign, view: View, limits: dict[str, Limits]) -> Decisio
 
 
 def idle(campaign: Campaign, view: View) -> list[Row]:
-    """The waiting jobs that would find nothing to do."""
+    """The waiting jobs that would find nothing to do, or will never start."""
     needed = {*campaign.tally(State.PENDING), *([FOLLOW_UP] if campaign.has_work() else [])}
-    return [row for pool, rows in view.own.items() if pool not in needed for row in rows if row.waiting]
+    rows = [(pool, row) for pool, rows in view.own.items() for row in rows]
+    return [row for pool, row in rows if row.stuck or (row.waiting and pool not in needed)]

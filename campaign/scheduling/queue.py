@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from campaign.scheduling import decisions
 from campaign.scheduling.decisions import Array, Decision
 from campaign.scheduling.reconcile import View, cancelled_by_user, look
-from campaign.slurm import client, limits, site
+from campaign.slurm import client, limits, resources
 from campaign.slurm.client import Row, SlurmError
 from campaign.state.campaign import Campaign
 from campaign.state.folder import Folder
@@ -94,11 +94,13 @@ def _send_follow_up(store: Writer, view: View) -> None:
     pool = campaign.pools[workers[-1][0]]
     known = limits.of(pool)
     after = {"dependency": "afterany:" + ":".join(sorted({row.id.partition("_")[0] for _, row in workers}))}
-    whole = {key: value for key, value in pool.options.items() if key != "export"}
+    whole = {key: value for key, value in pool.options.items() if key not in ("export", "hold", "mail-type")}
     small = {key: value for key, value in whole.items() if key in FOLLOW_UP_KEEPS}
-    requests = [] if known.needs_gpu else [site.request(small, time=FOLLOW_UP_TIME)]
-    requests += [site.request(whole, gpus=min(1, site.gpu_count(whole)), time=FOLLOW_UP_TIME), whole]
-    for options in requests:  # the smallest that the site accepts
+    one_gpu = min(1, resources.gpu_count(whole))
+    requests = [] if known.needs_gpu else [resources.request(small, time=FOLLOW_UP_TIME)]
+    requests += [resources.request(whole, gpus=one_gpu, time=FOLLOW_UP_TIME, nodes=1), whole]
+    # The smallest that the site accepts, and will also start.
+    for options in requests[len(decisions.refusals(campaign, FOLLOW_UP)) :]:
         job = script(store, pool, limits.fit_time(options, known)[0] | after, Role.FOLLOW_UP)
         try:
             _send_script(store, view, FOLLOW_UP, job, None)
@@ -111,8 +113,12 @@ def _send_follow_up(store: Writer, view: View) -> None:
 def dismiss(store: Writer, rows: list[Row], pending_only: bool) -> None:
     """Cancel jobs of ours, saying so first, so that it is not taken for the user's scancel."""
     if rows:
-        jobs = [store.campaign.jobs[row.id] for row in rows if row.id in store.campaign.jobs]
-        store.record(*(dataclasses.replace(job, ended=time.time(), state=JobState.DISMISSED) for job in jobs))
+        for row in rows:
+            if job := store.campaign.jobs.get(row.id):
+                why = f"it would never start, for the reason {row.reason}" if row.hopeless else ""
+                store.record(
+                    dataclasses.replace(job, ended=time.time(), state=JobState.DISMISSED, detail=why)
+                )
         client.cancel([row.id for row in rows], pending_only)
 
 
@@ -120,6 +126,8 @@ def dismiss_idle(store: Writer, view: View) -> None:
     idle = decisions.idle(store.campaign, view)
     dismiss(store, idle, pending_only=True)
     view.own = {pool: [row for row in rows if row not in idle] for pool, rows in view.own.items()}
+    if view.rows:  # their slots are free again
+        view.rows = {id: row for id, row in view.rows.items() if row not in idle}
 
 
 def tend(store: Writer, view: View) -> Decision:
@@ -145,6 +153,7 @@ def tend(store: Writer, view: View) -> Decision:
             if len(done.refused) == refusals:  # else there are slots to give to other pools
                 break
         done.blocked, done.hopeless = decision.blocked, decision.hopeless
+        done.refused |= decision.refused
     finally:
         _send_follow_up(store, view)
     return done

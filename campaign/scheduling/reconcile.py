@@ -147,8 +147,13 @@ def _check_cluster(campaign: Campaign, view: View, ids: list[str]) -> None:
             raise SlurmError(f"this is cluster {here}, and the campaign is on {campaign.facts.cluster}")
 
 
+def _named_as_ours(campaign: Campaign, view: View) -> dict[str, Row]:
+    """Ids are reused, so another job may have one that we have noted."""
+    return {id: row for id, row in (view.rows or {}).items() if row.name.startswith(campaign.job_name(""))}
+
+
 def _close_jobs(store: Reader, view: View, jobs: list[Job]) -> None:
-    campaign, rows = store.campaign, view.rows or {}
+    campaign, rows = store.campaign, _named_as_ours(store.campaign, view)
     for pool, own in view.own.items():
         unnoted = [row for row in own if row.id not in campaign.jobs]  # their sender died too soon
         store.record(*(Job(row.id, pool, row.submitted, order=campaign.facts.orders) for row in unnoted))
@@ -170,7 +175,7 @@ def _ends_in_accounting(store: Reader, view: View, ids: list[str]) -> dict[str, 
         history = client.history(ids, store.campaign.job_name(""))
     except SlurmError as error:
         history, view.warning = {}, f"Slurm keeps no record of how some jobs ended: {error}"
-    arrays = {id.partition("_")[0] for id in (*(view.rows or {}), *history)}
+    arrays = {id.partition("_")[0] for id in (*_named_as_ours(store.campaign, view), *history)}
     ends = {}
     for id in ids:
         if id in history and not history[id][0].live:

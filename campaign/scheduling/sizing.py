@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from campaign import units
-from campaign.slurm import site
+from campaign.slurm import resources
 from campaign.slurm.client import Row
 from campaign.slurm.limits import Limits
 
@@ -30,10 +30,11 @@ def useful(runs: int, per_worker: int, options: dict[str, str], limits: Limits, 
         return min(*sizes, Size(most, "as --workers asks"), key=lambda size: size.workers)
     if not limits.submitted:
         sizes.append(Size(MOST_WORKERS, "the most without --workers"))
+    nodes = resources.node_count(options)
     for limit, each, noun in (
         (limits.running, 1, "running job"),
-        (limits.gpus, site.gpu_count(options), "GPU"),
-        (limits.cpus, site.cpu_count(options), "core"),
+        (limits.gpus, nodes * resources.whole_gpus(options), "GPU"),
+        (limits.cpus, nodes * resources.cpu_count(options), "core"),
     ):
         if limit and each:
             # The spare half waits in the queue, and starts the moment that a running worker ends.

@@ -10,18 +10,30 @@ import subprocess
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from campaign import units
 from campaign.errors import CampaignError
 from campaign.state.records import JobState
 
 PATIENCE = 90  # seconds; Slurm's own clients give up sooner
+HURRY = 5  # for a question that a run is waiting on
 KEPT = {"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT"}  # these say where the cluster is
+# Not TimeLeft: squeue works that out from the clock of the node that asks, and prints INVALID past the limit.
 QUEUE_FIELDS = (
-    "JobArrayID State RestartCnt SubmitTime StartTime EndTime TimeLeft PreemptTime "
-    "Account QOS Partition Reason Name"
+    "JobArrayID State RestartCnt SubmitTime StartTime EndTime PreemptTime Account QOS Partition Reason Name"
 )
-OVER_A_CAP = re.compile(r"Submit\w*Limit|job submit limit|Invalid job array specification")
-NO_ANSWER = re.compile(r"timed out|Unable to contact|temporarily|Transport endpoint|Zero Bytes|no answer")
+# Every refusal by a QOS or an association ends with POLICY. Its reason is on the line before.
+POLICY = "job submit limit"
+REASON = re.compile(r"\b(QOS|Assoc|Max)[A-Z]\w+")
+OVER_A_CAP = re.compile(r"SubmitJob|Invalid job array specification")
+PASSING = re.compile(
+    r"timed out|Unable to contact|temporarily|Transport endpoint|Zero Bytes|no answer|Connection refused|"
+    r"inactive or drain|submissions disabled|standby mode|[Rr]ate limit"
+)
+# Reasons for which a job waits in vain: it could not be launched, or asks for what no job may have.
+HELD_BY_SLURM = re.compile(r".*(failed|exceeded).requeued.held|JobHoldMaxRequeue")
+NEVER = re.compile(
+    r"QOSMin\w+|\w+Per(Job|Node)(Limit)?|MaxMemPerLimit|PartitionTimeLimit|DependencyNeverSatisfied|"
+    r"(Account|QOS)NotAllowed|BadConstraints"
+)
 
 
 class SlurmError(CampaignError):
@@ -30,12 +42,13 @@ class SlurmError(CampaignError):
     @property
     def over_a_cap(self) -> bool:
         """Whether the queue, or an array, may not hold so many of the user's jobs."""
-        return bool(OVER_A_CAP.search(str(self)))
+        said = str(self)
+        return bool(OVER_A_CAP.search(said)) or (POLICY in said and not REASON.search(said))
 
     @property
     def passing(self) -> bool:
         """Whether Slurm might accept the same job later."""
-        return self.over_a_cap or bool(NO_ANSWER.search(str(self)))
+        return self.over_a_cap or bool(PASSING.search(str(self)))
 
 
 @dataclass(frozen=True)
@@ -47,8 +60,7 @@ class Row:
     restarts: int = 0
     submitted: float = 0.0  # Unix time; 0 if unknown
     started: float = 0.0
-    ended: float = 0.0
-    left: int | None = None  # seconds; None without a limit
+    ended: float = 0.0  # or when it must end. All these are by the controller's clock
     preempted: bool = False
     account: str = ""
     qos: str = ""
@@ -63,6 +75,17 @@ class Row:
     @property
     def waiting(self) -> bool:
         return self.state is JobState.PENDING
+
+    @property
+    def hopeless(self) -> bool:
+        """Whether neither this job nor another like it will ever start."""
+        # With several partitions, the reason may hold for only one of them.
+        return self.waiting and "," not in self.partition and bool(NEVER.fullmatch(self.reason))
+
+    @property
+    def stuck(self) -> bool:
+        """Whether it waits in vain. Slurm holds a job that it failed to launch, as after a failed prolog."""
+        return self.hopeless or (self.live and bool(HELD_BY_SLURM.fullmatch(self.reason)))
 
 
 def environment() -> dict[str, str]:
@@ -85,12 +108,12 @@ def require() -> None:
         )
 
 
-def call(*command: str, stdin: str = "") -> str:
+def call(*command: str, stdin: str = "", patience: float = PATIENCE) -> str:
     # Without these, times follow the user's format and long ranges of tasks are cut.
     env = environment() | {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
     try:
         done = subprocess.run(
-            command, input=stdin, env=env, capture_output=True, text=True, errors="replace", timeout=PATIENCE
+            command, input=stdin, env=env, capture_output=True, text=True, errors="replace", timeout=patience
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise SlurmError(f"{command[0]}: {getattr(error, 'strerror', None) or 'no answer'}") from None
@@ -117,25 +140,33 @@ def parse_queue(text: str) -> dict[str, Row]:
     rows = {}
     for line in text.splitlines():
         # The name comes last, as it may hold anything.
-        parts = [part.strip() for part in line.strip().removesuffix("|").split("|", 12)]
-        if len(parts) == 13 and parts[2].isdigit():
-            id, state, restarts, submitted, started, ended, left, preempted, *words = parts
+        parts = [part.strip() for part in line.strip().removesuffix("|").split("|", 11)]
+        if len(parts) == 12 and parts[2].isdigit():
+            id, state, restarts, submitted, started, ended, preempted, *words = parts
             moments = _moment(submitted), _moment(started), _moment(ended)
-            rows[id] = Row(
-                id, JobState(state), int(restarts), *moments, units.seconds(left), preempted.isdigit(), *words
-            )
+            rows[id] = Row(id, JobState(state), int(restarts), *moments, preempted.isdigit(), *words)
     if "|" in text and not rows:  # to take this for an empty queue would declare every worker dead
         raise SlurmError(f"squeue printed something unexpected: {text[:200]}")
     return rows
 
 
-def queue(user: str) -> dict[str, Row]:
-    """All of a user's jobs that the controller remembers, with a row for each array task."""
-    # By user, not by id: squeue fails on an id that it has forgotten.
+def _ask_queue(which: str, patience: float) -> dict[str, Row]:
     layout = ",".join(f"{name}:|" for name in QUEUE_FIELDS.split())
-    return parse_queue(
-        call("squeue", "--noheader", "--array", "--all", "--states=all", f"--user={user}", "-O", layout)
-    )
+    options = "--noheader", "--array", "--all", "--states=all", which
+    return parse_queue(call("squeue", *options, "-O", layout, patience=patience))
+
+
+def queue(user: str, patience: float = PATIENCE) -> dict[str, Row]:
+    """All of a user's jobs that the controller remembers, with a row for each array task."""
+    return _ask_queue(f"--user={user}", patience)  # not by id: squeue fails on one that it has forgotten
+
+
+def job(id: str, patience: float = HURRY) -> Row | None:
+    """One job or array task, if the controller answers and knows it."""
+    try:
+        return _ask_queue(f"--jobs={id}", patience).get(id)
+    except SlurmError:
+        return None
 
 
 def _tasks(id: str) -> list[str]:
@@ -171,7 +202,16 @@ def config() -> dict[str, str]:
 
 
 def cancel(ids: Iterable[str], pending_only: bool = False) -> None:
-    call("scancel", "--quiet", *["--state=PENDING"] * pending_only, *ids)
+    call("scancel", "--quiet", *(["--state=PENDING"] if pending_only else []), *ids)
+
+
+def signal_steps(job: str, srun: int, number: int) -> None:
+    """Signal the tasks of the steps that a process of this host has started."""
+    host = os.uname().nodename.partition(".")[0]
+    listed = call("scontrol", "--oneliner", "show", "step", job, patience=HURRY)
+    steps = re.findall(r"^StepId=(\S+) .* SrunHost:Pid=([^.:\s]+)\S*:([0-9]+)", listed, re.MULTILINE)
+    if ids := [id for id, *starter in steps if starter == [host, str(srun)]]:
+        call("scancel", f"--signal={number}", *ids, patience=HURRY)
 
 
 def requeue(task: str) -> None:

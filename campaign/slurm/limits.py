@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from campaign import units
-from campaign.slurm import client
+from campaign.slurm import client, resources
 from campaign.slurm.client import Row, SlurmError
 from campaign.state.records import Pool
 
@@ -18,7 +18,7 @@ Record = dict[str, str]
 ASSOCIATION = (
     "Cluster,Account,User,Partition,QOS,DefaultQOS,MaxSubmit,GrpSubmit,MaxJobs,GrpJobs,MaxWall,GrpTRES"
 )
-QOS = "Name,MaxSubmitPU,MaxSubmitPA,GrpSubmit,MaxJobsPU,MaxWall,MaxTRESPU,GrpTRES,MinTRES"
+QOS = "Name,MaxSubmitPU,MaxSubmitPA,GrpSubmit,MaxJobsPU,MaxWall,MaxTRESPU,GrpTRES,MinTRES,Flags,GraceTime"
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,8 @@ class Limits:
     array: int = 1001
     nodes: int = 0  # in the partition; 0 if unknown
     needs_gpu: bool = False  # whether a job without one would wait for ever
+    grace: int = 0  # seconds that a preempted job is given
+    too_large: str = ""  # why the job would wait for ever, even if it were the user's only one
 
 
 @dataclass(frozen=True)
@@ -104,9 +106,13 @@ def _whole(text: str) -> int | None:
     return int(text) if text.isdigit() else None
 
 
-def _resource(name: str) -> Callable[[str], int | None]:
+def _resource(name: str, typed: bool = True) -> Callable[[str], int | None]:
+    """Reads one count from a list. If `typed`, that of a single type will do for want of one for all."""
+
     def read(text: str) -> int | None:
         found = dict(re.findall(rf"(?:^|,){name}(:[^=]+)?=([0-9]+)", text))
+        if not typed:
+            return _whole(found.get("", ""))
         return int(found.get("", max(found.values(), key=int))) if found else None
 
     return read
@@ -150,16 +156,21 @@ def derive(known: Tables, options: dict[str, str], settings: dict[str, str]) -> 
         or "normal"
     )
     by_name = {each["Name"]: each for each in known.qos}
+    own, flags = by_name.get(qos, {}), by_name.get(qos, {}).get("Flags", "").split(",")
+    of_partition = by_name.get(partition.get("QoS", ""), {})
     # In Slurm's order of precedence: the first level that sets a limit decides it.
     levels: list[tuple[Record, str, Record]] = [
-        (by_name.get(partition.get("QoS", ""), {}), f"QOS {partition.get('QoS')}", {"partition": name}),
-        (by_name.get(qos, {}), f"QOS {qos}", {"qos": qos}),
+        (of_partition, f"QOS {partition.get('QoS')}", {"partition": name}),
+        (own, f"QOS {qos}", {"qos": qos}),
         (
             association,
             f"account {account}",
             {"account": account, "partition": association.get("Partition", "")},
         ),
     ]
+
+    if "OverPartQOS" in flags:
+        levels[0], levels[1] = levels[1], levels[0]
 
     def find(read: Callable[[str], int | None], *kinds: str) -> list[Limit]:
         found = []
@@ -187,15 +198,32 @@ def derive(known: Tables, options: dict[str, str], settings: dict[str, str]) -> 
         for count in re.findall(r"(?:^|,)gpu:(?:[^:,(]+:)?([0-9]+)", kind["Gres"])
     )
     stated = [Limit(int(settings["max-jobs"]), "the site's --max-jobs")] if "max-jobs" in settings else []
+    longest = [] if "PartitionTimeLimit" in flags else physical(units.seconds, "MaxTime", max)
+    graces = [_whole(each.get("GraceTime", "")) for each in partitions]
+    graces += [units.seconds(each.get("GraceTime", "")) for each in (own, of_partition)]
+    nodes = resources.node_count(options)
+    too_large = [
+        f"it asks for {units.count(asked, noun)}, and {limit.source} allows {limit.value}"
+        for tres, noun, asked in (
+            ("gres/gpu", "GPU", nodes * resources.whole_gpus(options)),
+            ("cpu", "core", nodes * resources.cpu_count(options)),
+            ("node", "node", nodes),
+        )
+        for limit in find(_resource(tres, typed=False), "MaxTRESPU", "GrpTRES")
+        if asked > limit.value and len(partitions) == 1
+    ]
+    enforced = "limits" in known.config.get("AccountingStorageEnforce", "")
     return Limits(
         submitted=find(_whole, "MaxSubmitPU MaxSubmit", "MaxSubmitPA", "GrpSubmit") + stated,
         running=_lowest(find(_whole, "MaxJobsPU MaxJobs", "GrpJobs")),
         gpus=_lowest(find(gpus, "MaxTRESPU", "GrpTRES") + [Limit(cards, f"partition {name}")] * (cards > 0)),
         cpus=_lowest(find(cpus, "MaxTRESPU", "GrpTRES") + physical(_whole, "TotalCPUs", sum)),
-        wall=_lowest(find(units.seconds, "MaxWall") + physical(units.seconds, "MaxTime", max)),
+        wall=_lowest(find(units.seconds, "MaxWall") + longest),
         array=int(known.config.get("MaxArraySize", 1001)),
         nodes=sum(int(each.get("TotalNodes", 0)) for each in partitions),
         needs_gpu=bool(find(gpus, "MinTRES")),
+        grace=max(each or 0 for each in graces),
+        too_large=too_large[0] if too_large and enforced else "",
     )
 
 

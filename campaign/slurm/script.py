@@ -38,7 +38,10 @@ class Script(SlurmExecutor):
         check_folder(logs)
         super().__init__(logs)
         self._options, self._shell = options, shell
-        self._command = f"exec {shlex.join(command)}"
+        # After set-up the shell stays, since it may have traps to run. It must outlive a request to stop,
+        # or Slurm would end the job while the runs are saving.
+        self._command = shlex.join(command) if setup else f"exec {shlex.join(command)}"
+        setup = ["trap : HUP INT TERM USR1 USR2", *setup] if setup else []
         header = {key.replace("-", "_"): value or True for key, value in options.items()}
         header["output"] = str(logs / ("%A_%a.log" if "array" in options else "%j.log"))
         self.update_parameters(
@@ -57,6 +60,8 @@ class Script(SlurmExecutor):
     def _make_submission_file_text(self, command: str, uid: str) -> str:
         # Workers watch the clock. submitit's warning would only kill steps that a run starts with srun.
         text = re.sub(r"#SBATCH --signal=.*\n", "", super()._make_submission_file_text(command, uid), count=1)
+        for key in self._options:  # submitit takes the underscore in a plug-in's option for a hyphen
+            text = text.replace(f"#SBATCH --{key.replace('_', '-')}", f"#SBATCH --{key}", 1)
         return text.replace("/bin/bash", self._shell, 1)
 
     @property

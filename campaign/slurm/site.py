@@ -11,19 +11,20 @@ from pathlib import Path
 
 from campaign import units
 from campaign.errors import InputError, suggest
+from campaign.slurm import options as sbatch
+from campaign.slurm import setup
 
-SHORT = {
-    "A": "account", "a": "array", "C": "constraint", "c": "cpus-per-task", "D": "chdir", "d": "dependency",
-    "e": "error", "G": "gpus", "H": "hold", "J": "job-name", "L": "licenses", "M": "clusters", "N": "nodes",
-    "n": "ntasks", "o": "output", "p": "partition", "q": "qos", "t": "time", "w": "nodelist", "x": "exclude",
-}  # fmt: skip
 OURS = {"array", "chdir", "error", "job-name", "open-mode", "output", "signal", "wait", "parsable", "quiet"}
+REFUSED = {
+    "clusters": "--clusters is not supported: submit from that cluster's own login node.",
+    "wrap": "--wrap gives a job its work. Remove it: the manifest says what to run.",
+    **{name: f"with --{name}, sbatch sends no job." for name in ("help", "test-only", "usage", "version")},
+}
 SETTINGS = ("launcher", "max-jobs", "python", "warning")
-GPU_OPTIONS = ("gpus", "gpus-per-node", "gpus-per-task")
-MEMORY_OPTIONS = ("mem", "mem-per-cpu", "mem-per-gpu")
-JOB_LINE = re.compile(r"\s*(srun|mpirun|torchrun|python[0-9.]*( -u)? \S+\.py)\b")
-LOGIN_SHELL = re.compile(r"#!.*sh +(-l|--login)\b")
-GPU_GRES = re.compile(r"gpu(:(?![0-9]+$)[^:]+)?(?::([0-9]+))?")
+NO_LIMIT = ("-1", "infinite", "unlimited")
+SHELLS = ("bash", "dash", "ksh", "sh", "zsh")
+DIRECTIVE = re.compile(r"(\s*)#(SBATCH(?=[\s-])|CAMPAIGN(?=\s)|(?:SLURM|PBS|BSUB)(?=\s+-))(.*)")
+NO_COMMAND = re.compile(r"\s*(#.*)?")
 
 
 @dataclass
@@ -34,6 +35,12 @@ class Site:
     options: dict[str, str] = field(default_factory=dict)  # long names; a bare flag has ""
     settings: dict[str, str] = field(default_factory=dict)
     setup: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def setup_in(self, folder: Path) -> list[str]:
+        """Set-up lines may name files by relative paths, and workers send jobs from other places."""
+        place = shlex.quote(str(folder))
+        return self.setup and [f"cd {place}", f"export SLURM_SUBMIT_DIR={place}", *self.setup]
 
 
 def shipped(package: str, suffix: str) -> dict[str, Path]:
@@ -60,51 +67,66 @@ def load(name: str, *folders: Path) -> Site:
 def parse(name: str, text: str) -> Site:
     site = Site(name)
     # Headers are pasted from web pages, whose spaces are often no-break ones.
-    for number, line in enumerate(text.replace("\xa0", " ").splitlines(), 1):
-        directive = re.match(r"\s*#(SBATCH|CAMPAIGN)\s(.*)", line)
-        try:
+    lines = text.replace("\xa0", " ").splitlines()
+    commands = [number for number, line in enumerate(lines, 1) if not NO_COMMAND.fullmatch(line)]
+    directives = {number: match for number, line in enumerate(lines, 1) if (match := DIRECTIVE.match(line))}
+    all_indented = all(match[1] for match in directives.values() if match[2] == "SBATCH")
+    number = 0
+    try:
+        for number, line in enumerate(lines, 1):
             if "\0" in line:
                 raise ValueError("a script cannot hold a NUL character.")
-            if directive and directive[1] == "SBATCH":
-                site.options |= _header(_options(directive[2]))
-            elif directive:
-                site.settings |= _settings(_options(directive[2]))
-            elif not (number == 1 and line.startswith("#!")):
-                site.setup.append(line)
-        except ValueError as error:
-            raise InputError(f"{name}, line {number}: {error}") from None
-    commands = [line for line in site.setup if not re.fullmatch(r"\s*(#.*)?", line)]
-    if commands and JOB_LINE.match(commands[-1]):
-        raise InputError(
-            f"{name}: the last line, '{commands[-1].strip()}', would run in every worker before any run. "
-            "Remove it: the manifest says what to run. If it is set-up, put a line with `true` after it."
-        )
-    site.setup = site.setup[site.setup.index(commands[0]) :] if commands else []
-    if LOGIN_SHELL.match(text):  # on some clusters, only a login shell knows `module`
-        site.settings["shell"] = "/bin/bash -l"
+            if number not in directives:
+                continue
+            indent, kind, rest = directives[number].groups()
+            if kind == "CAMPAIGN":
+                site.settings |= _settings(dict(sbatch.read(rest, of_sbatch=False)))
+            elif commands and number > commands[0]:
+                site.notes.append(
+                    f"{name}, line {number}: as in sbatch, a directive after a command is ignored."
+                )
+            elif kind in ("PBS", "BSUB"):
+                if "--ignore-pbs" not in text:
+                    raise ValueError(f"sbatch would translate this #{kind} line. Write it as #SBATCH.")
+            elif indent and not all_indented:
+                raise ValueError("sbatch ignores an indented directive. Remove the spaces, or the line.")
+            else:
+                for option, value in sbatch.read(rest):
+                    _take(site, option, value)
+        number = 1
+        if (shell := _shell(text.lstrip().partition("\n")[0], bool(commands))) != "/bin/bash":
+            site.settings["shell"] = shell
+        site.setup = setup.checked(lines) if commands else []
+    except ValueError as error:
+        raise InputError(f"{name}, line {getattr(error, 'line', number)}: {error}") from None
     return site
 
 
-def _options(text: str) -> dict[str, str]:
-    options: dict[str, str] = {}
-    for word in shlex.split(text, comments=True):
-        if match := re.fullmatch(r"--([a-z][a-z0-9-]*)(?:=(.*))?", word):
-            options[match[1]] = match[2] or ""
-        elif word[:1] == "-" and word[1:2] in SHORT:
-            options[SHORT[word[1]]] = word[2:].removeprefix("=")
-        elif options and not word.startswith("-") and not options[last := list(options)[-1]]:
-            options[last] = word
-        else:
-            raise ValueError(f"cannot read {word!r}. Write options as --name=value.")
-    return options
+def _shell(first: str, has_setup: bool) -> str:
+    """What the first line names. On some clusters only a login shell knows `module`."""
+    words = first[2:].split() if first.startswith("#!") else []
+    if words[2:] and Path(words[0]).name == "env" and words[1] != "-S":  # the kernel passes one word only
+        words = [f"/bin/{words[1]}", *words[2:]]
+    if not words or not any(Path(word).name in SHELLS for word in words):
+        if words and has_setup:
+            raise ValueError(f"set-up lines must be for one of {', '.join(SHELLS)}, not {' '.join(words)}.")
+        return "/bin/bash"
+    return " ".join("-l" if word == "--login" else word for word in words)
 
 
-def _header(options: dict[str, str]) -> dict[str, str]:
-    if "time" in options and units.seconds(options["time"]) is None:
-        raise ValueError(f"{options['time']!r} is not a time. Write minutes, HH:MM:SS or D-HH:MM:SS.")
-    if "clusters" in options:
-        raise ValueError("--clusters is not supported: submit from that cluster's own login node.")
-    return {key: value for key, value in options.items() if key not in OURS}
+def _take(site: Site, option: str, value: str) -> None:
+    if option in REFUSED:
+        raise ValueError(REFUSED[option])
+    if option == "time" and value.lower() in NO_LIMIT:
+        value = "0"
+    if option == "time" and units.seconds(value) is None:
+        raise ValueError(f"{value!r} is not a time. Write minutes, HH:MM:SS or D-HH:MM:SS.")
+    if option == "array":
+        site.settings.pop("at-once", None)
+        if throttle := re.search(r"%0*([1-9][0-9]*)$", value):
+            site.settings["at-once"] = throttle[1]
+    if option not in OURS:
+        sbatch.add(site.options, option, value)
 
 
 def _settings(settings: dict[str, str]) -> dict[str, str]:
@@ -116,45 +138,3 @@ def _settings(settings: dict[str, str]) -> dict[str, str]:
         if not shlex.split(value):
             raise ValueError(f"--{key} needs a value.")
     return settings
-
-
-def gpu_count(options: dict[str, str]) -> int:
-    for item in options.get("gres", "").split(","):
-        if match := GPU_GRES.fullmatch(item):
-            return int(match[2] or 1)
-    counts = [options[key].rpartition(":")[2] for key in GPU_OPTIONS if key in options]
-    return int(counts[0]) if counts and counts[0].isdigit() else 0
-
-
-def cpu_count(options: dict[str, str]) -> int:
-    def number(key: str) -> int:
-        return int(options[key]) if options.get(key, "").isdigit() else 1
-
-    return number("cpus-per-task") * max(number("ntasks"), number("ntasks-per-node"))
-
-
-def request(
-    options: dict[str, str],
-    gpus: int | None = None,
-    cpus: int | None = None,
-    memory: str | None = None,
-    time: str | None = None,
-) -> dict[str, str]:
-    """A site's header with a manifest's resources in place of the options that would clash with them."""
-    dropped = [
-        *(("ntasks", "ntasks-per-node", "cpus-per-gpu") if cpus else ()),
-        *(MEMORY_OPTIONS if memory else ()),
-        *((*GPU_OPTIONS, "cpus-per-gpu", "mem-per-gpu", "gres-flags") if gpus == 0 else ()),
-    ]
-    result = {key: value for key, value in options.items() if key not in dropped}
-    if cpus and "gpus-per-task" in result:
-        result["ntasks"] = "1"  # sbatch insists on a task count beside it
-    if key := next((key for key in GPU_OPTIONS if key in result and gpus), None):
-        result[key] = re.sub(r"[0-9]+$", str(gpus), result[key])
-    elif gpus is not None:
-        gres = [item for item in result.pop("gres", "").split(",") if item]
-        kind = next((match[1] or "" for item in gres if (match := GPU_GRES.fullmatch(item))), "")
-        gres = [item for item in gres if not GPU_GRES.fullmatch(item)] + [f"gpu{kind}:{gpus}"] * (gpus > 0)
-        result |= {"gres": ",".join(gres)} if gres else {}
-    given = {"cpus-per-task": cpus, "mem": memory, "time": time}
-    return result | {key: str(value) for key, value in given.items() if value}

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from campaign import units
+from campaign import files, units
 from campaign.errors import suggest
+from campaign.scheduling import decisions
 from campaign.state import ranking, versions
 from campaign.state.campaign import Campaign
 from campaign.state.moving import Move
-from campaign.state.records import Recipe, RunRecord, State
+from campaign.state.records import JobState, Recipe, RunRecord, State
 from campaign.state.selection import describe
 from campaign.state.store import Reader
 from campaign.terminal import waste
@@ -21,6 +22,7 @@ def of(store: Reader, runs: list[RunRecord]) -> list[str]:
     campaign = store.campaign
     spare = [] if campaign.has_work() else waste.advice(campaign, runs)
     return [
+        *_unstarted(store),
         *_ways(runs),
         *spare,
         *_blocked(campaign, runs),
@@ -48,6 +50,27 @@ def best(campaign: Campaign, runs: list[RunRecord]) -> list[str]:
             part = f" ({len(top.done)} of {len(top.runs)} runs)" if len(top.done) < len(top.runs) else ""
             lines.append(f"Best in {name}: {ranking.criterion(group)[0]} {top.score:.4g}{part}{where}")
     return lines[-2:]
+
+
+def _unstarted(store: Reader) -> list[str]:
+    """Why a pool's last job ended before its worker began, as when a set-up line fails."""
+    campaign, lines = store.campaign, []
+    began = {worker.job for worker in campaign.workers.values()}
+    for pool in campaign.tally(State.PENDING):
+        ended = [job for job in decisions.sent(campaign, pool) if job.ended]
+        last = max(ended, key=lambda job: job.ended or 0.0, default=None)
+        if (
+            last
+            and last.state in (JobState.COMPLETED, JobState.FAILED, JobState.GONE)
+            and last.id not in began
+        ):
+            said = files.tail(store.folder.job_log(last.id), 2000).strip().splitlines()[-3:]
+            if said:
+                lines += [
+                    f"Job {last.id} ended before it could start a run:",
+                    *(f"  {each}" for each in said),
+                ]
+    return lines[:4]
 
 
 def _blocked(campaign: Campaign, runs: list[RunRecord]) -> list[str]:

@@ -35,6 +35,9 @@ def poll(store: Reader, runs: list[RunRecord], workers: LocalWorkers | None = No
         ended = bool(workers and workers.reap())
         if ended or now - asked > min(ASK_SLURM[1], ASK_SLURM[0] + (now - began) / 20):
             view, asked = reconcile(store), now
+            if isinstance(store, Writer) and any(row.stuck for row in view.own_rows()):
+                with contextlib.suppress(SlurmError), lease(store.folder):
+                    queue.tend(store, view := reconcile(store))
             stalled = is_stalled(store.campaign, view) and not ended and not (workers and workers.children)
             stalls = stalls + 1 if stalled else 0
         if workers:

@@ -94,5 +94,7 @@ def _arrays(store: Reader, tables: limits.Tables | None) -> None:
     for array in decision.arrays:
         print(f"\nAn array of {units.count(array.workers, 'worker')}: {array.why}.\n")
         print(queue.script(store, array.pool, array.options).text)
+    for why in dict.fromkeys(decision.refused.values()):
+        print(f"A job would not be sent: {why}.")
     if decision.blocked:
         print(f"No worker could be sent: {decision.blocked}.")

@@ -15,6 +15,7 @@ from rich.text import Text
 
 from campaign import units
 from campaign.scheduling.reconcile import View, is_stalled
+from campaign.slurm import client
 from campaign.state import rules, scores
 from campaign.state.orders import HALTED
 from campaign.state.records import FOLLOW_UP, UNFINISHED, RunRecord, State
@@ -39,7 +40,8 @@ WAITS = (
     (r"BeginTime", "just requeued, and may start in a moment"),
     (r"JobHeld.*", "held; `scontrol release` lets it go"),
     (r"Partition(Down|Inactive)|ReqNodeNotAvail.*|Nodes required.*", "the nodes are down or reserved"),
-    (r"PartitionTimeLimit|.*MaxWall.*", "the time asked for is over the limit, so it will never start"),
+    (client.HELD_BY_SLURM.pattern, "held, as Slurm could not launch it"),
+    (client.NEVER.pattern, "it asks for what no job may have, so it will never start"),
     (r".*(GRES|Gres).*", "you are using all the GPUs that you may"),
     (r".*(Cpu|CPU).*Limit.*", "you are using all the cores that you may"),
     (r".*Jobs.*Limit", "you are running as many jobs as you may"),
@@ -203,6 +205,8 @@ def advice(store: Reader, view: View, runs: list[RunRecord]) -> list[str]:
             f"Next: campaign retry {name} --assume-gone",
         ]
     if State.RUNNING in first or State.PENDING in first:
+        if view.workers() and all(row.stuck for _, row in view.workers()):
+            return ["Its workers wait in vain, and must be replaced.", f"Next: campaign retry {name}"]
         if not is_stalled(store.campaign, view):
             return [f"Next: campaign status {name} --watch"]
         ended = max(

@@ -6,7 +6,7 @@ import math
 from collections import defaultdict
 
 from campaign import units
-from campaign.slurm import site
+from campaign.slurm import resources
 from campaign.state.campaign import Campaign
 from campaign.state.records import Attempt, Pool, RunRecord, State, Worker
 
@@ -44,7 +44,7 @@ def _memory(pool: Pool, workers: list[Worker], attempts: list[Attempt]) -> list[
 
 
 def _cores(pool: Pool, attempts: list[Attempt]) -> list[tuple[str, str]]:
-    asked = site.cpu_count(pool.options)
+    asked = resources.cpu_count(pool.options)
     busy = [each.cpu_seconds / each.seconds for each in attempts if each.cpu_seconds and each.seconds]
     used = max(busy, default=0) * pool.per_gpu
     if not busy or asked < WASTE * max(1, used):

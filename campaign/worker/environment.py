@@ -33,11 +33,15 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
+def without_job() -> dict[str, str]:
+    return {key: value for key, value in os.environ.items() if key in KEPT or not key.startswith("SLURM_")}
+
+
 @functools.cache
 def outside_the_job(folder: Folder, sharing: bool) -> dict[str, str]:
     """Our environment without the job's identity. `sharing`: whether other runs execute at the same time."""
-    job = {key: value for key, value in os.environ.items() if key.startswith("SLURM_") and key not in KEPT}
-    env = {key: value for key, value in os.environ.items() if key not in job}
+    env = without_job()
+    job = {key: value for key, value in os.environ.items() if key not in env}
     if "SLURM_JOB_ID" not in job:
         return env
     env["CAMPAIGN_JOB_ID"] = job["SLURM_JOB_ID"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import json
 import os
@@ -14,9 +15,10 @@ from pathlib import Path
 from typing import Any
 
 from campaign.manifest import marks
+from campaign.slurm import resources
 from campaign.state.records import Attempt, Pool, Recipe, RunRecord
 from campaign.state.store import Reader
-from campaign.worker import environment
+from campaign.worker import environment, ranks
 from campaign.worker.allocation import Allocation
 from campaign.worker.supervisor import Launch
 from campaign.worker.surroundings import Member, Surroundings
@@ -37,6 +39,7 @@ class Launcher:
             pool,
             allocation,
         )
+        self.gpus = allocation.gpus // allocation.nodes  # that each process sees
         words = shlex.split(pool.settings.get("launcher", ""))
         self.prefix = [os.path.expandvars(os.path.expanduser(word)) for word in words]
 
@@ -126,7 +129,31 @@ class Launcher:
         if Path(argv[0]).name == "srun":
             argv[0] = "srun"  # the one on the PATH, which knows the job
         around = Surroundings(members, imports, self.campaign.sources.get(recipe.code))
-        return Launch(argv, env, cwd, around, stop, to_all=bool(recipe.command))
+        launch = Launch(argv, env, cwd, around, stop, to_all=bool(recipe.command))
+        return self._spread(launch) if resources.node_count(self.pool.options) > 1 else launch
+
+    def _spread(self, launch: Launch) -> Launch:
+        """Start it once on each node. A command that begins with srun does that by itself."""
+        on_slurm, [member] = bool(self.allocation.worker.job), launch.around.members
+        address = os.uname().nodename if on_slurm else "127.0.0.1"
+        launch.env |= {"MASTER_ADDR": address, "PET_MASTER_ADDR": address}
+        if on_slurm:
+            launch.around.watcher.complete = False  # what the other nodes read cannot be seen from here
+        if launch.argv[0] == "srun":
+            return launch
+        plan = ranks.Plan(
+            nodes=resources.node_count(self.pool.options),
+            gpus=self.gpus,
+            cpus=resources.cpu_count(self.pool.options) if on_slurm else 0,
+            command=launch.to_all,
+            signal=launch.signal,
+            cwd=launch.cwd,
+            log=str(member.log),
+            record=str(member.record),
+            stop=str(member.stop),
+        )
+        head = plan.words("head", str(self.folder.start_script(self.pool.runtime)))
+        return dataclasses.replace(launch, through=head, signal=signal.SIGTERM)
 
     def _function(
         self,
@@ -142,7 +169,7 @@ class Launcher:
             for each in members
         ]
         spec = {"function": recipe.function, "params": params, "path": path, "runs": runs, **spec}
-        spec |= {"cache": self.folder.cache, "gpus": self.allocation.gpus}
+        spec |= {"cache": self.folder.cache, "gpus": self.gpus}
         python = self.pool.settings.get("python") or ("python3" if self.prefix else self.pool.python)
         return [
             python,

@@ -101,7 +101,8 @@ class Loop:
         left = self.allocation.left(confirm=not self.leaving)
         if not self._signalled and (self.wakeup.received & STOP_SIGNALS or self.allocation.abandoned):
             self._signalled = True
-            self._announce(self.allocation.why_signalled(self.store.folder), SIGNAL_GRACE)
+            reason = self.allocation.why_signalled(self.store.folder)
+            self._announce(reason, self.allocation.grace() + SIGNAL_GRACE)
         elif not self.leaving and left < self.allocation.warning:
             self._announce(JobState.TIMEOUT, left - HAND_OVER)
         elif not self.leaving and self.wakeup.received & WARNING_SIGNALS:

@@ -5,10 +5,28 @@ from __future__ import annotations
 import importlib.util
 import sys
 
-from campaign.run import Run
+from campaign.run import Run, Trial
+
+SEEDS = 4  # that the trial may put into one process
 
 
-def probe(run: Run) -> dict[str, float]:
+def probe(run: Run) -> dict[str, object]:
+    # First, as a trial forks, which a process cannot do once it has used CUDA.
+    found = _trial(run) if run.params["trial"] else {}
+    return {**found, **_python_and_cuda(run)}
+
+
+def _trial(run: Run) -> dict[str, str]:
+    module, _, function = run.params["trial"].partition(":")
+    trial = Trial({}, run.seed, run.dir / "trial", gpus=run.gpus)
+    trial.most_seeds = SEEDS
+    try:
+        return {"way": getattr(importlib.import_module(module), function)(trial)["summary"]}
+    except Exception as error:  # whatever it is, the user should hear of it and of the rest
+        return {"failure": f"{type(error).__name__}: {error}"}
+
+
+def _python_and_cuda(run: Run) -> dict[str, float]:
     print(f"Python {sys.version.split()[0]} at {sys.executable}")
     (run.dir / "probe").write_bytes(b"written on a worker")
     if importlib.util.find_spec("torch") is None:

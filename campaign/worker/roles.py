@@ -33,10 +33,11 @@ def main(role: str, path: str, pool: str, threads: str = "1", parent: str = "0")
         allocation = (
             Allocation(store.campaign.pools[pool], int(threads), int(parent))
             if role == Role.LOCAL
-            else SlurmAllocation(store.campaign.pools[pool])
+            else SlurmAllocation(store.campaign.pools[pool], store.folder)
         )
         store.name = allocation.worker.id
         loop.Loop(store, store.campaign.pools[pool], allocation, wakeup).run()
+        allocation.linger()
     if store.journal.exists():  # else the folder may be another campaign's by now
         store.close()
 

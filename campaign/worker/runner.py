@@ -87,7 +87,7 @@ class Member:
             files["seed"],
             files["dir"],
             cache=spec["cache"],
-            record=self.record,
+            record=Path(files.get("progress", self.record)),
             should_stop=self.asked,
             gpus=spec["gpus"],
             way=spec.get("way"),
@@ -144,6 +144,8 @@ class Member:
         if isinstance(self.run, Trial):
             append(self.record, {"way": result})
             return
+        if result is None and self.files.get("rank"):  # on several nodes, only the first gives the result
+            result = {}
         try:
             line = {"result": numbers(result), "texts": texts(result), "flags": self.run.flags}
         except TypeError as error:

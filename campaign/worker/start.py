@@ -13,6 +13,10 @@ if __name__ == "__main__":
         from campaign.worker import runner
 
         runner.main(*arguments)
+    elif role in ("head", "rank"):
+        from campaign.worker import ranks
+
+        getattr(ranks, role)(*arguments)
     else:
         from campaign.worker import roles
 

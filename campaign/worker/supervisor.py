@@ -19,7 +19,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import psutil
@@ -27,6 +27,7 @@ import psutil
 from campaign import files
 from campaign.run import append
 from campaign.scheduling.machine import process_mark
+from campaign.worker import steps
 from campaign.worker.surroundings import Surroundings
 
 SET_PARENT_DEATH_SIGNAL, SET_CHILD_SUBREAPER = 1, 36
@@ -48,6 +49,7 @@ class Launch:
     around: Surroundings
     signal: int | None  # asks it to stop
     to_all: bool  # whether that goes to the programs that it starts too
+    through: list[str] = field(default_factory=list)  # a program of ours that starts it on several nodes
 
 
 def _prctl(option: int, value: int) -> None:
@@ -65,7 +67,9 @@ def kill_descendants(spared: Iterable[int] = ()) -> None:
     while children := [child for child in psutil.Process().children() if child.pid not in keep]:
         for child in children:  # their own children become ours, and go in the next round
             with contextlib.suppress(psutil.NoSuchProcess, ChildProcessError):
-                for each in (*child.children(recursive=True), child):
+                family = (*child.children(recursive=True), child)
+                steps.end(family)
+                for each in family:
                     with contextlib.suppress(psutil.NoSuchProcess):
                         each.kill()
                 os.waitpid(child.pid, 0)
@@ -152,6 +156,9 @@ def signal_programs(processes: list[psutil.Process], number: int) -> None:
     """
     for process in processes:
         with contextlib.suppress(psutil.Error):
+            if steps.is_srun(process):
+                steps.warn(process.pid, number)
+                continue
             # A script must hear of it before its child dies, or it would go on to its next line.
             under = [] if _handles(process, number) else process.children()
             process.send_signal(number)
@@ -190,6 +197,7 @@ class Supervisor:
                 try:
                     self._wait(child)
                 finally:
+                    steps.end(psutil.Process().children(recursive=True))
                     with contextlib.suppress(ProcessLookupError):
                         os.killpg(child.pid, signal.SIGKILL)
                     kill_descendants()
@@ -206,7 +214,7 @@ class Supervisor:
             launch.around.enter()
             self.log = os.open(self.members[0].log, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o666)
             return subprocess.Popen(
-                launch.argv,
+                [*launch.through, *launch.argv],
                 env=launch.env,
                 cwd=launch.cwd,
                 stdin=subprocess.DEVNULL,
@@ -225,9 +233,7 @@ class Supervisor:
         while True:
             if signal.SIGTERM in self.wakeup.received and not self.asked:  # Slurm has signalled the run too
                 self.asked = True
-                for member in self.members:
-                    with contextlib.suppress(OSError):
-                        member.stop.write_bytes(b"")
+                self.make_stop_files()
             try:
                 pid, status, usage = os.wait4(-1, os.WNOHANG)
             except ChildProcessError:
@@ -248,9 +254,14 @@ class Supervisor:
             if self.wakeup.wait(WATCH_SECONDS, self.pipe):
                 if not os.read(self.pipe, 64):
                     return
-                self._ask(None if exited else child.pid)
+                self.ask(None if exited else child.pid)
 
-    def _ask(self, pid: int | None) -> None:
+    def make_stop_files(self) -> None:
+        for member in self.members:
+            with contextlib.suppress(OSError):
+                member.stop.write_bytes(b"")
+
+    def ask(self, pid: int | None) -> None:
         if pid and os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
             return  # it has just ended by itself
         if not self.asked and self.launch.signal:
@@ -262,6 +273,7 @@ class Supervisor:
 
     def _note_exit(self, code: int, usage: resource.struct_rusage) -> None:
         self.asked |= signal.SIGTERM in self.wakeup.received
+        self.asked = self.asked or (self.steps and steps.were_preempted())
         if code in (-signal.SIGKILL, 128 + signal.SIGKILL) and not self.asked:
             time.sleep(0.1)  # when a whole job is killed we are next, and it was no crash
         oom = _kills_for_memory() > self.kills or self._step_was_killed()
@@ -288,5 +300,5 @@ class Supervisor:
             for process in psutil.Process().children(recursive=True):
                 with contextlib.suppress(psutil.Error):
                     total += process.memory_info().rss
-                    self.steps |= process.name() == "srun"
+                    self.steps |= steps.is_srun(process)
             self.memory = max(self.memory, total)

@@ -65,6 +65,19 @@ def test_how_many_workers_are_sent(runs, view, limits, expected):
     assert sent(campaign_of(runs), view, limits) == expected
 
 
+@pytest.mark.parametrize(
+    ("view", "expected"),
+    [(view_of(), {"a": 2, "b": 2}), (view_of(a=[RUNNING] * 3), {"b": 1}), (view_of(b=[WAITING] * 4), {})],
+)
+def test_a_headers_throttle_holds_across_its_arrays(view, expected):
+    assert sent(campaign_of({"a": 9, "b": 9}, settings={"at-once": "4"}), view, Limits()) == expected
+
+
+def test_a_job_on_two_nodes_counts_twice_against_a_limit_on_cards():
+    campaign = campaign_of({"a": 99}, options={"nodes": "2", "gres": "gpu:2"})
+    assert sent(campaign, view_of(), Limits(gpus=Limit(8, "QOS"))) == {"a": 4}
+
+
 def test_runs_that_share_a_card_need_fewer_workers():
     assert sent(campaign_of({"a": 13}, per_gpu=2, per_process=3), view_of(), Limits()) == {"a": 3}
 

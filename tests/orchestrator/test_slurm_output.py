@@ -1,14 +1,14 @@
-"""Reading what Slurm prints, and site headers. The samples were recorded from Slurm 22.05."""
+"""Reading what Slurm prints. The samples were recorded from Slurm 22.05."""
 
 import dataclasses
 
 import pytest
 from driving import until
 
-from campaign import InputError, units
+from campaign import units
 from campaign.scheduling import sizing
 from campaign.scheduling.reconcile import is_gone
-from campaign.slurm import client, limits, site
+from campaign.slurm import client, limits
 from campaign.state.records import JobState, Worker
 
 
@@ -44,9 +44,9 @@ def test_long_ranges_and_forgotten_ids_on_the_real_thing(user, monkeypatch):
     assert client.history(["999999"], "") == {}
 
 
-ROW = client.parse_queue(
-    "1_2|RUNNING|0|1798893738|1798893739|1798893799|0:58|N/A|root|normal|l40s|None|t.sh|\n"
-)["1_2"]
+ROW = client.parse_queue("1_2|RUNNING|0|1798893738|1798893739|1798893799|N/A|root|normal|l40s|None|t.sh|\n")[
+    "1_2"
+]
 
 
 @pytest.mark.parametrize(
@@ -107,48 +107,75 @@ def test_times_are_read_as_slurm_reads_them(text, seconds):
     assert units.seconds(text) == seconds
 
 
-def test_a_pasted_header_is_understood():
-    found = site.parse(
-        "mine",
-        '#!/bin/sh\r\n#SBATCH -p gpu -c4  # cores\r\n#SBATCH --time 1:00:00 --exclusive\r\n#SBATCH -J "my job"\r\n##SBATCH --mem=1\r\nmodule\xa0load cuda\r\n',
-    )
-    assert found.options == {"partition": "gpu", "cpus-per-task": "4", "time": "1:00:00", "exclusive": ""}
-    assert found.setup == ["module load cuda"]
-    with pytest.raises(InputError, match=r"mine, line 2: unknown setting --max-job.*'max-jobs'"):
-        site.parse("mine", "#!/bin/bash\n#CAMPAIGN --max-job=5")
-    with pytest.raises(InputError, match="would run in every worker"):
-        site.parse("mine", "module load cuda\nsrun python train.py\n")
-
-
-def test_a_login_shell_stays_one(project):
-    project.write("site.sbatch", "#!/usr/bin/env bash --login\nmodule load cuda\n")
-    project.manifest()
-    assert "\n#!/bin/bash -l\n" in project.submit("--dry-run")
+POLICY = "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)"
 
 
 @pytest.mark.parametrize(
-    ("header", "resources", "asked"),
+    ("said", "over_a_cap", "passing"),
     [
-        ({"gres": "gpu:l40s:1"}, {"gpus": 2}, {"gres": "gpu:l40s:2"}),
-        ({"gres": "tmp:9,gpu:a100"}, {"gpus": 2}, {"gres": "tmp:9,gpu:a100:2"}),
-        ({"gres": "gpu:4"}, {"gpus": 1}, {"gres": "gpu:1"}),
-        ({"gres": "gpu:l40s:1", "mem-per-gpu": "9G"}, {"gpus": 0}, {}),
-        ({"gpus-per-task": "l40s:1"}, {"gpus": 2}, {"gpus-per-task": "l40s:2"}),
-        ({}, {"gpus": 1}, {"gres": "gpu:1"}),
-        (
-            {"mem-per-cpu": "1G", "ntasks": "8"},
-            {"memory": "4G", "cpus": 2},
-            {"mem": "4G", "cpus-per-task": "2"},
-        ),
+        (f"sbatch: error: QOSMaxSubmitJobPerUserLimit\n{POLICY}", True, True),
+        (f"sbatch: error: AssocGrpSubmitJobsLimit\n{POLICY}", True, True),
+        (f"sbatch: error: MaxSubmitJobsPerAccount\n{POLICY}", True, True),
+        (POLICY, True, True),
+        (f"sbatch: error: QOSMaxGRESPerJob\n{POLICY}", False, False),
+        (f"sbatch: error: QOSMinGRES\n{POLICY}", False, False),
+        (f"sbatch: error: AssocMaxWallDurationPerJobLimit\n{POLICY}", False, False),
+        ("Required partition not available (inactive or drain)", False, True),
+        ("System submissions disabled", False, True),
+        ("Slurm backup controller in standby mode", False, True),
+        ("Invalid account or account/partition combination specified", False, False),
     ],
 )
-def test_resources_replace_the_options_that_they_would_clash_with(header, resources, asked):
-    assert site.request(header, **resources) == asked
+def test_a_refusal_is_judged_by_its_reason(said, over_a_cap, passing):
+    error = client.SlurmError(said)
+    assert (error.over_a_cap, error.passing) == (over_a_cap, passing)
 
 
-@pytest.mark.parametrize("name", ["slurm", "uct-l40s", "uct-l40s-student", "uct-a100"])
-def test_each_shipped_site_gives_a_script(project, name):
-    project.manifest(seeds="1..190")
-    said = project.submit("--dry-run", "--site", name)
-    assert f"#SBATCH --array=0-{2 if 'student' in name else 99}\n" in said
-    assert said.count("--job-name") == 1 and "srun" not in said
+@pytest.mark.parametrize(
+    ("reason", "partition", "hopeless", "stuck"),
+    [
+        ("launch failed requeued held", "a", False, True),
+        ("user_env_retrieval_failed_requeued_held", "a", False, True),
+        ("JobHoldMaxRequeue", "a", False, True),
+        ("QOSMinGRES", "a", True, True),
+        ("QOSMaxWallDurationPerJobLimit", "a", True, True),
+        ("AssocMaxGRESPerJob", "a", True, True),
+        ("PartitionTimeLimit", "a,b", False, False),
+        ("QOSMaxGRESPerUser", "a", False, False),
+        ("QOSMaxJobsPerUserLimit", "a", False, False),
+        ("JobHeldUser", "a", False, False),
+    ],
+)
+def test_which_waits_are_in_vain(reason, partition, hopeless, stuck):
+    row = client.Row("1", JobState.PENDING, reason=reason, partition=partition)
+    assert (row.hopeless, row.stuck) == (hopeless, stuck)
+
+
+@pytest.mark.parametrize(
+    ("flags", "of_partition", "hours"),
+    [
+        ("", "", 48),
+        ("PartitionTimeLimit", "", 120),
+        ("PartitionTimeLimit", "1-00:00:00", 24),
+        ("OverPartQOS", "1-00:00:00", 48),
+        ("DenyOnLimit,OverPartQOS,PartitionTimeLimit", "1-00:00:00", 120),
+    ],
+)
+def test_the_flags_of_a_qos_decide_whose_time_limit_holds(flags, of_partition, hours):
+    tables = limits.Tables(
+        {},
+        limits.parse_partitions("PartitionName=p Default=YES QoS=part MaxTime=2-00:00:00"),
+        [],
+        limits.parse_table(f"long|||||5-00:00:00||||{flags}|\npart|||||{of_partition}|||||", limits.QOS),
+    )
+    assert limits.derive(tables, {"qos": "long"}, {}).wall.value == hours * 3600
+
+
+def test_a_hung_command_is_given_up(tmp_path, monkeypatch):
+    (tmp_path / "squeue").write_text("#!/bin/sh\nexec sleep 1000\n")
+    (tmp_path / "squeue").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:/usr/bin:/bin")
+    assert client.job("1", patience=0.2) is None
+    with pytest.raises(client.SlurmError, match="squeue: no answer") as caught:
+        client.queue("me", patience=0.2)
+    assert caught.value.passing

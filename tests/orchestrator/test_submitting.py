@@ -283,9 +283,12 @@ def test_without_evidence_status_says_to_submit_again(without_accounting):
     user.submit("--wait")
 
 
+@pytest.mark.long
 def test_doctor_passes_a_good_site_and_explains_a_bad_one(user):
     user.write("cpu.sbatch", "#SBATCH -p l40s\n")
-    assert re.search(r"ok +a run finished on node1: Python", user("doctor", "--site", "cpu.sbatch", "--job"))
+    said = user("doctor", "--site", "cpu.sbatch", "--job")
+    assert re.search(r"ok +a run finished on node1: Python", said)
+    assert re.search(r"ok +the trial of a small network.*\n.*seed", said)
     user.write("bad.sbatch", "#SBATCH -p gpu\n")
     assert re.search(
         r"FAIL.*invalid partition.*Partitions: l40s, urgent",
