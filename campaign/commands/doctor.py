@@ -84,8 +84,8 @@ def _cluster(pool: Pool) -> Findings:
     for noun, limit in stated.items():
         if limit:
             yield OK, f"{limit.source} allows {units.count(limit.value, noun)}"
-    if known.too_large:
-        yield BAD, f"the job would never start: {known.too_large}"
+    if known.never:
+        yield BAD, f"the job would never start: {known.never}"
     if known.wall:
         yield OK, f"{known.wall.source} allows {units.clock(known.wall.value)} a job"
     if (room := sizing.room(known, rows.values(), set())) and room.free <= sizing.RESERVED:

@@ -113,8 +113,8 @@ def decide(campaign: Campaign, view: View, limits: dict[str, Limits]) -> Decisio
     for key, pool in campaign.pools.items():
         if not pending[key] or key not in limits:
             continue
-        if limits[key].too_large:
-            decision.refused[key] = f"it would never start: {limits[key].too_large}"
+        if limits[key].never:
+            decision.refused[key] = f"it would never start: {limits[key].never}"
         elif refused := refusals(campaign, key):
             decision.refused[key] = refused[-1]
         elif not _is_fruitless(campaign, key):

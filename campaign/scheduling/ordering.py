@@ -12,7 +12,7 @@ from campaign.errors import CampaignError
 from campaign.scheduling import queue
 from campaign.scheduling.lease import lease
 from campaign.scheduling.planning import Proposal
-from campaign.scheduling.reconcile import View, look, reconcile
+from campaign.scheduling.reconcile import View, reconcile
 from campaign.slurm import client, limits
 from campaign.slurm.client import SlurmError
 from campaign.state.records import FOLLOW_UP, JobState, State
@@ -65,20 +65,10 @@ def _give(store: Writer, propose: Callable[[View], Proposal], local: bool) -> Pr
             return proposal
 
 
-def _any_hopeless(store: Writer) -> bool:
-    """Slurm accepts some jobs that it will never start, and says so only in the queue."""
-    with contextlib.suppress(SlurmError):
-        return any(row.hopeless for row in look(store.campaign).own_rows())
-    return False
-
-
 def _send(store: Writer, view: View) -> None:
     campaign = store.campaign
     try:
         decision = queue.tend(store, view)
-        if decision.arrays and _any_hopeless(store):
-            decision.refused |= queue.tend(store, view := reconcile(store)).refused
-            decision.arrays = [each for each in decision.arrays if each.pool.key not in decision.refused]
     except SlurmError as error:
         raise SlurmError(f"Slurm refused the job:\n{error}\n{NOTHING_LOST}") from None
     for array in decision.arrays:

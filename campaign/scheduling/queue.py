@@ -154,6 +154,9 @@ def tend(store: Writer, view: View) -> Decision:
                 break
         done.blocked, done.hopeless = decision.blocked, decision.hopeless
         done.refused |= decision.refused
+        for pool, why in decision.refused.items():
+            if all(job.detail != why for job in decisions.sent(campaign, pool)):
+                _note_refusal(store, pool, why, done)
     finally:
         _send_follow_up(store, view)
     return done
@@ -166,8 +169,12 @@ def _try_array(store: Writer, view: View, array: Array, done: Decision) -> None:
     except SlurmError as error:
         if error.passing:
             raise
-        done.refused[array.pool.key] = str(error)
-        job = _new_job(store.campaign, array.pool.key)
-        job.id, job.ended = f"refused-{os.urandom(4).hex()}", job.sent
-        job.state, job.detail = JobState.REFUSED, str(error)
-        store.record(job)
+        _note_refusal(store, array.pool.key, str(error), done)
+
+
+def _note_refusal(store: Writer, pool: str, why: str, done: Decision) -> None:
+    done.refused[pool] = why
+    job = _new_job(store.campaign, pool)
+    job.id, job.ended = f"refused-{os.urandom(4).hex()}", job.sent
+    job.state, job.detail = JobState.REFUSED, why
+    store.record(job)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
@@ -16,9 +16,13 @@ from campaign.state.records import Pool
 
 Record = dict[str, str]
 ASSOCIATION = (
-    "Cluster,Account,User,Partition,QOS,DefaultQOS,MaxSubmit,GrpSubmit,MaxJobs,GrpJobs,MaxWall,GrpTRES"
+    "Cluster,Account,User,Partition,QOS,DefaultQOS,MaxSubmit,GrpSubmit,MaxJobs,GrpJobs,MaxWall,GrpTRES,"
+    "MaxTRES"
 )
-QOS = "Name,MaxSubmitPU,MaxSubmitPA,GrpSubmit,MaxJobsPU,MaxWall,MaxTRESPU,GrpTRES,MinTRES,Flags,GraceTime"
+QOS = (
+    "Name,MaxSubmitPU,MaxSubmitPA,GrpSubmit,MaxJobsPU,MaxWall,MaxTRESPU,GrpTRES,MinTRES,Flags,GraceTime,"
+    "MaxTRES"
+)
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,7 @@ class Limits:
     nodes: int = 0  # in the partition; 0 if unknown
     needs_gpu: bool = False  # whether a job without one would wait for ever
     grace: int = 0  # seconds that a preempted job is given
-    too_large: str = ""  # why the job would wait for ever, even if it were the user's only one
+    never: str = ""  # why the job would wait for ever, even if it were the user's only one
 
 
 @dataclass(frozen=True)
@@ -201,18 +205,7 @@ def derive(known: Tables, options: dict[str, str], settings: dict[str, str]) -> 
     longest = [] if "PartitionTimeLimit" in flags else physical(units.seconds, "MaxTime", max)
     graces = [_whole(each.get("GraceTime", "")) for each in partitions]
     graces += [units.seconds(each.get("GraceTime", "")) for each in (own, of_partition)]
-    nodes = resources.node_count(options)
-    too_large = [
-        f"it asks for {units.count(asked, noun)}, and {limit.source} allows {limit.value}"
-        for tres, noun, asked in (
-            ("gres/gpu", "GPU", nodes * resources.whole_gpus(options)),
-            ("cpu", "core", nodes * resources.cpu_count(options)),
-            ("node", "node", nodes),
-        )
-        for limit in find(_resource(tres, typed=False), "MaxTRESPU", "GrpTRES")
-        if asked > limit.value and len(partitions) == 1
-    ]
-    enforced = "limits" in known.config.get("AccountingStorageEnforce", "")
+    judged = len(partitions) == 1 and "limits" in known.config.get("AccountingStorageEnforce", "")
     return Limits(
         submitted=find(_whole, "MaxSubmitPU MaxSubmit", "MaxSubmitPA", "GrpSubmit") + stated,
         running=_lowest(find(_whole, "MaxJobsPU MaxJobs", "GrpJobs")),
@@ -223,8 +216,28 @@ def derive(known: Tables, options: dict[str, str], settings: dict[str, str]) -> 
         nodes=sum(int(each.get("TotalNodes", 0)) for each in partitions),
         needs_gpu=bool(find(gpus, "MinTRES")),
         grace=max(each or 0 for each in graces),
-        too_large=too_large[0] if too_large and enforced else "",
+        never=next(_beyond_limits(options, find), "") if judged else "",
     )
+
+
+def _beyond_limits(options: dict[str, str], find: Callable[..., list[Limit]]) -> Iterator[str]:
+    """Without DenyOnLimit, Slurm accepts a job that breaks a limit all by itself, and never starts it."""
+    nodes = resources.node_count(options)
+    for tres, noun, asked in (
+        ("gres/gpu", "GPU", nodes * resources.whole_gpus(options)),
+        ("cpu", "core", nodes * resources.cpu_count(options)),
+        ("node", "node", nodes),
+    ):
+        for limit in find(_resource(tres, typed=False), "MaxTRES", "MaxTRESPU", "GrpTRES"):
+            if asked > limit.value:
+                yield f"it asks for {units.count(asked, noun)}, and {limit.source} allows {limit.value}"
+    cards = nodes * resources.gpu_count(options)
+    unstated = "exclusive" in options or any(
+        name.startswith(("SBATCH_GRES", "SBATCH_GPUS")) for name in os.environ
+    )
+    for limit in [] if unstated else find(_resource("gres/gpu", typed=False), "MinTRES"):
+        if cards < limit.value:
+            yield f"it asks for {units.count(cards, 'GPU')}, and {limit.source} requires {limit.value} (QOSMinGRES)"
 
 
 def fit_time(options: dict[str, str], limits: Limits) -> tuple[dict[str, str], str]:
