@@ -237,7 +237,8 @@ def _beyond_limits(options: dict[str, str], find: Callable[..., list[Limit]]) ->
     )
     for limit in [] if unstated else find(_resource("gres/gpu", typed=False), "MinTRES"):
         if cards < limit.value:
-            yield f"it asks for {units.count(cards, 'GPU')}, and {limit.source} requires {limit.value} (QOSMinGRES)"
+            needed = f"{limit.source} requires {limit.value} (QOSMinGRES)"
+            yield f"it asks for {units.count(cards, 'GPU')}, and {needed}"
 
 
 def fit_time(options: dict[str, str], limits: Limits) -> tuple[dict[str, str], str]:

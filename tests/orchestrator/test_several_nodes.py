@@ -161,6 +161,29 @@ def test_a_grace_time_is_used_to_save_and_then_waited_out(user, command):
 
 
 @pytest.mark.long
+def test_each_node_hears_the_warning_and_finds_the_checkpoint_on_lagging_storage(lagging):
+    lagging.tasks("""
+        def resumes(run):
+            found = (run.dir / "saved-by-0").exists() + (run.dir / "saved-by-1").exists()
+            (run.dir / f"found-{attempt()}-{os.environ['RANK']}").write_text(str(found))
+            if attempt() == 1:
+                note(run)
+                while not run.stopping:
+                    time.sleep(0.1)
+                (run.dir / f"saved-by-{os.environ['RANK']}").write_text("")
+            return {"loss": found}
+    """)
+    lagging.write("site.sbatch", SITE + '#CAMPAIGN --launcher="env --block-signal=TERM"\n')
+    lagging.manifest("resumes", "1", resources={"nodes": 2}, retries=0)
+    lagging.submit()
+    lagging.started(2)
+    os.kill(worker_of(lagging).pid, signal.SIGUSR1)
+    lagging.cluster.drain()
+    assert lagging.outcomes() == [("succeeded", 2, "preempted")]
+    assert {path.read_text() for path in lagging.state.rglob("found-2-[01]")} == {"2"}
+
+
+@pytest.mark.long
 def test_torch_distributed_and_torchrun_find_each_other(user):
     user.write("total.py", ALL_REDUCE)
     scores = {"metrics": {"pattern": r"loss=(?P<loss>\S+) hosts=(?P<hosts>\S+)"}}
