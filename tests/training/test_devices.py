@@ -16,6 +16,7 @@ from campaign_jobs.cities.task import COLUMNS
 from campaign_jobs.training.trainer import finish
 
 STATIONS = {"data": "builtin:synthetic", "stride": 2003, "width": 4}
+MIXER = {"data": "builtin:synthetic", "stride": 2003, "model": "campaign_models.mixer:Mixer"}
 CITIES = ["lstm", "gru", "ensemble", "kan", "tkan", "tkan-mish"]
 # Dropout is off where a card draws it in another way than a CPU.
 CASES = [
@@ -23,6 +24,8 @@ CASES = [
     ("stations.regression", STATIONS | {"model": "clcrn", "layers": 1}),
     ("stations.regression", STATIONS | {"model": "mtgode", "dropout": 0}),
     ("stations.regression", STATIONS | {"model": "stgode", "dropout": 0, "middle": 2, "head_width": 8}),
+    ("stations.regression", MIXER | {"features": ["calendar", "anomaly"], "predict": "anomaly"}),
+    ("stations.detection", MIXER | {"features": ["threshold"]}),
     ("stations.detection", STATIONS | {"model": "mtgode", "dropout": 0}),
     *(("cities.forecast", {"model": model, "hidden": 4, "window": 3}) for model in CITIES),
     ("cities.same_day", {"window": 3}),
