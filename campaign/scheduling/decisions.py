@@ -121,6 +121,7 @@ def decide(campaign: Campaign, view: View, limits: dict[str, Limits]) -> Decisio
             sizes[key] = _wanted(campaign, pool, pending[key] + running[key], limits[key])
         elif not have[key]:
             decision.blocked, decision.hopeless = FRUITLESS, True
+    decision.hopeless |= bool(decision.refused)
     _throttle(campaign, sizes, have)
     wanted = {key: size.workers for key, size in sizes.items()}
     free = sum(wanted.values())
