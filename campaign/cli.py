@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import importlib
 import io
+import os
 import signal
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -89,6 +92,19 @@ def cli() -> None:
     """
 
 
+def _whose(error: Exception) -> str:
+    """For a write that was refused in another user's folder, what to do about it."""
+    if isinstance(error, PermissionError) and error.filename:
+        with contextlib.suppress(OSError, KeyError):
+            folder = Path(error.filename).parent
+            if folder.stat().st_uid != os.getuid() and not os.access(folder, os.W_OK):
+                return (
+                    f"{error}\n{folder} belongs to {folder.owner()}, and you may not write there. To share a "
+                    "campaign, its owner runs `chmod -R g+w` on the state folder, and both use `umask 002`."
+                )
+    return ""
+
+
 def main() -> None:
     gc.set_threshold(200_000)  # commands build many objects and few cycles
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that local runs are saved
@@ -98,7 +114,7 @@ def main() -> None:
     try:
         cli(prog_name="campaign")
     except (CampaignError, OSError) as error:
-        click.echo(f"Error: {error}", err=True)
+        click.echo(f"Error: {_whose(error) or error}", err=True)
         sys.exit(getattr(error, "exit_code", 1))
     finally:
         gc.freeze()  # spares the collection at exit, a tenth of the time of `status`

@@ -11,3 +11,4 @@
 # To execute each run inside a container:
 ##CAMPAIGN --launcher="apptainer exec --nv image.sif"
 # Set-up lines, such as `module load cuda`, go below. Jobs inherit the environment that you submit from.
+# Leave out the example's own work. End a line with `# set-up` where `campaign` cannot tell that it is.

@@ -7,6 +7,7 @@
 #SBATCH --cpus-per-task=12
 #SBATCH --time=24:00:00
 #CAMPAIGN --max-jobs=5
-module load python/miniconda3-py3.12
+# Workers run the Python that submitted, by its path, so they can do without a module that was renamed.
+module load python/miniconda3-py3.12 || true
 # The module puts its own Python first. Commands should find the environment that you submitted from.
 export PATH="$(dirname "$CAMPAIGN_PYTHON"):$PATH"

@@ -7,6 +7,7 @@ from campaign.commands import options
 from campaign.scheduling import queue
 from campaign.scheduling.lease import lease
 from campaign.scheduling.reconcile import reconcile
+from campaign.slurm import client
 from campaign.slurm.client import SlurmError
 from campaign.state import selection
 from campaign.state.folder import find
@@ -47,7 +48,9 @@ def _cancel(store: Writer, only: tuple[str, ...]) -> None:
         view = reconcile(store)
         if view.unanswered:
             raise SlurmError(f"{view.warning}\nIts jobs will end by themselves, having nothing to do.")
-        if store.campaign.tally(State.PENDING) or any(
+        if view.own_rows() and (owner := store.campaign.facts.user) != client.me():
+            click.echo(f"Its jobs are {owner}'s, so they stay queued. Each ends when it finds nothing to do.")
+        elif store.campaign.tally(State.PENDING) or any(
             run.state is State.RUNNING for run in store.campaign.runs.values()
         ):
             queue.dismiss_idle(store, view)

@@ -84,7 +84,8 @@ def command(run: tuple[str, ...], name: str | None, local: bool) -> None:
     setup = pool.setup and [f"cd {shlex.quote(recipe.cwd)}", *pool.setup[1:]]
     pool = dataclasses.replace(pool, python=python, setup=setup)
     if local:
-        pool = dataclasses.replace(pool, site=None, options={}, setup=[], settings={})
+        nodes = {key: value for key, value in pool.options.items() if key == "nodes"}
+        pool = dataclasses.replace(pool, site=None, options=nodes, setup=[], settings={})
     elif pool.site:
         client.require()
     store = Writer(_folder(original.folder, record.id))

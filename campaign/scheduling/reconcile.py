@@ -120,6 +120,7 @@ def reconcile(store: Reader, assume_gone: bool = False) -> View:
             _check_cluster(campaign, view, ids)
         except SlurmError as error:
             view = View(warning=f"Slurm did not answer, so running and queued work may have ended: {error}")
+            store.refresh()  # it may have taken long to say nothing
     if view.rows is not None:
         _close_jobs(store, view, jobs)
     elif assume_gone:

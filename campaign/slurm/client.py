@@ -14,6 +14,7 @@ from campaign.errors import CampaignError
 from campaign.state.records import JobState
 
 PATIENCE = 90  # seconds; Slurm's own clients give up sooner
+QUEUE_PATIENCE = 30  # squeue changes nothing, so it is safe to give up on
 HURRY = 5  # for a question that a run is waiting on
 KEPT = {"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT"}  # these say where the cluster is
 # Not TimeLeft: squeue works that out from the clock of the node that asks, and prints INVALID past the limit.
@@ -156,7 +157,7 @@ def _ask_queue(which: str, patience: float) -> dict[str, Row]:
     return parse_queue(call("squeue", *options, "-O", layout, patience=patience))
 
 
-def queue(user: str, patience: float = PATIENCE) -> dict[str, Row]:
+def queue(user: str, patience: float = QUEUE_PATIENCE) -> dict[str, Row]:
     """All of a user's jobs that the controller remembers, with a row for each array task."""
     return _ask_queue(f"--user={user}", patience)  # not by id: squeue fails on one that it has forgotten
 

@@ -30,10 +30,14 @@ REPORTS = re.compile(  # these only print or ask, so it does not matter how they
     r"|(\.|source) \S*(/\.?(bashrc|zshrc|profile)|\.bash_profile)\"?",
     re.DOTALL,
 )
+# These often fail in a script that works: what they make is there already, or what they undo is not.
+HARMLESS = re.compile(
+    r"(mkdir(?!.* -(p|-parents))|ln|let|read|ulimit|unalias|(\S+ )?deactivate)( .*)?", re.DOTALL
+)
 PREPARES = re.compile(
     # The shell's own state
-    r"(\.|:|alias|cd|false|mkdir|mktemp|popd|pushd|read|set|setopt|shopt|source|trap|true|ulimit|umask|unalias"
-    r"|wait)( .*)?|exec"
+    r"(\.|:|alias|cd|chmod|false|let|mkdir|mktemp|popd|pushd|read|set|setopt|shopt|source|trap|true|ulimit"
+    r"|umask|unalias|wait)( .*)?|exec"
     # Modules and environments
     r"|(module|ml|use|workon|deactivate)( .*)?|\S+ (env )?(de)?activate( .*)?|spack (un)?load .*"
     r"|(conda|mamba|micromamba|pyenv) (init|shell)\b.*|pip3? install .*--no-index.*"
@@ -41,7 +45,8 @@ PREPARES = re.compile(
     r"|(cp|ln|rsync|tar|unzip|virtualenv|python[0-9.]* -m venv) (.*[ =])?\"?\$\{?(SLURM_)?TMPDIR\S*",
     re.DOTALL,
 )
-EVALUATES = re.compile(r"eval \"?(\$\(|`).*", re.DOTALL)  # as in `eval "$(conda shell.bash hook)"`
+# As in `eval "$(conda shell.bash hook)"`, and not a line from a list of commands.
+EVALUATES = re.compile(r"eval \"?(\$\(|`)\S+ ([^|;]*[ -])?(activate|env|hook|init|load|shellenv)\b[^|;]*")
 BLOCKS = {
     "program", "if_statement", "elif_clause", "else_clause", "for_statement", "c_style_for_statement",
     "while_statement", "do_group", "case_statement", "case_item", "compound_statement",
@@ -99,7 +104,7 @@ def _errors(node: Node) -> Iterator[Node]:
 def _may_fail(node: Node) -> bool:
     """Whether its exit code says nothing of the set-up: it prints, or asks as in `[ -d x ] && cd x`."""
     if node.type == "command":
-        return bool(REPORTS.fullmatch(_words(node)))
+        return bool(REPORTS.fullmatch(_words(node)) or HARMLESS.fullmatch(_words(node)))
     if node.type == "list":
         return _may_fail(node.named_children[0])
     if node.type in ("pipeline", "redirected_statement"):

@@ -39,8 +39,8 @@ class Site:
 
     def setup_in(self, folder: Path) -> list[str]:
         """Set-up lines may name files by relative paths, and workers send jobs from other places."""
-        place = shlex.quote(str(folder))
-        return self.setup and [f"cd {place}", f"export SLURM_SUBMIT_DIR={place}", *self.setup]
+        first = f"cd {shlex.quote(str(folder))}", 'export SLURM_SUBMIT_DIR="$PWD"'
+        return self.setup and [*first, *self.setup]
 
 
 def shipped(package: str, suffix: str) -> dict[str, Path]:

@@ -20,7 +20,6 @@ from campaign.state.records import JobState, Pool, Worker
 
 LONGEST_WARNING = 300
 CLOCK_SLACK = 3  # seconds; Slurm's times are whole ones, and a job takes a moment to launch
-IDLE_PATIENCE = 30  # seconds to wait for squeue at the start and the end, when no run is waiting
 SENTRY_PAUSE = 60  # seconds between starts of a sentry that keeps ending
 OVERDUE = 120  # seconds past the end of a GraceTime, by which Slurm has surely ended the job
 
@@ -91,7 +90,7 @@ class SlurmAllocation(Allocation):
         worker.memory = int(env.get("SLURM_MEM_PER_NODE", 0)) or int(env.get("SLURM_MEM_PER_CPU", 0)) * cpus
         self._sentry = Sentry() if "grace" in pool.settings else None
         self._in_grace = False
-        row = client.job(worker.job, IDLE_PATIENCE)
+        row = client.job(worker.job, client.QUEUE_PATIENCE)
         self._began = time.monotonic() - _age(row, folder)
         self.deadline = self._began + (units.seconds(pool.options.get("time", "")) or math.inf)
         if row:
@@ -130,7 +129,7 @@ class SlurmAllocation(Allocation):
                 signal.sigtimedwait([signal.SIGTERM], self.grace() + OVERDUE)
 
     def is_held(self) -> bool:
-        row = client.job(self.worker.job, IDLE_PATIENCE)
+        row = client.job(self.worker.job, client.QUEUE_PATIENCE)
         self.update(row)
         return bool(row and self._runs_us(row) and not row.preempted)
 

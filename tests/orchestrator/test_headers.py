@@ -76,12 +76,14 @@ WORK = [
     "python <<END\nprint(1)\nEND",
     '$LAUNCH "$PROGRAM"',
     "cp -r $TMPDIR/results $HOME",
+    'eval "$(sed -n ${SLURM_ARRAY_TASK_ID}p commands.txt)"',
     "sleep 600",
     "exit 0",
 ]
 SETUP = [
     "module purge && module load cuda/12.1 cudnn",
     'eval "$(conda shell.bash hook)"\nconda activate mine',
+    'eval "$(pixi shell-hook)"\neval `spack load --sh cuda`',
     "source ~/.bashrc\n. env/bin/activate",
     "export OMP_NUM_THREADS=${SLURM_CPUS_PER_TASK:-1}\nunset DISPLAY\nulimit -s unlimited\nset -x",
     'export MASTER_ADDR=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)',
@@ -118,6 +120,8 @@ def test_set_up_is_kept(lines):
         ("for a in 1; do cd missing; true; done", "cd missing"),
         ("case a in a) cd missing;; esac", "cd missing"),
         ("cd . && cd missing  # it's gone", "cd . && cd missing"),
+        ("mkdir -p /dev/null/a", "mkdir -p /dev/null/a"),
+        ("mkdir logs\nmkdir logs\nconda deactivate", None),
         ("cd missing || true", None),
         ("if cd missing; then true; fi", None),
         ("[ -d missing ] && cd missing", None),

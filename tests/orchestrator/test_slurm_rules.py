@@ -130,3 +130,18 @@ def test_a_cancelled_stranger_with_our_id_cancels_nothing(user):
     user.shim("squeue", f"printf '{rows}'")
     user.shim("sacct", "true")
     assert user.states() == {"pending": 2}
+
+
+@pytest.mark.long
+def test_another_user_is_told_whose_the_folder_and_the_jobs_are(lagging):
+    bob = {"AS": "bob"}
+    lagging.cluster.pause()
+    lagging.manifest()
+    lagging.submit()
+    assert "belongs to alice" in lagging("cancel", env=bob, code=1)
+    lagging.cluster("chmod", "-R", "g+w", lagging.state.parent)
+    assert "alice has jobs queued" in lagging.submit(env=bob, code=1)
+    assert "Its jobs are alice's" in lagging("cancel", env=bob)
+    lagging.cluster.pause(False)
+    lagging.cluster.drain()
+    assert lagging.outcomes() == [("cancelled", 0, None)] * 2
