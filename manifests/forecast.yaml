@@ -10,6 +10,7 @@ params:
   data: data/stations
   model: campaign_models.mixer:Mixer  # or your own, as my_model:Net
   features: [calendar, anomaly]
+  predict: anomaly
   test_stride: 7
   lr: 0.0015
   weight_decay: 0.3
@@ -19,10 +20,11 @@ params:
 groups:
   regression:
     task: stations.regression
-    params: {predict: anomaly}
     grid:
       target: [temperature, pressure, humidity, wind_speed]
   detection:
     task: stations.detection
     params:
       features: [calendar, anomaly, threshold]
+      max_epochs: 2  # extremes are few, so the model soon learns them by heart
+      lr_milestones: [1]

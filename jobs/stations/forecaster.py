@@ -60,11 +60,13 @@ def _resident(
 
 
 @lru_cache(maxsize=1)
-def _normals(folder: Path, protocol: Protocol, variables: tuple[str, ...], device: torch.device) -> Tensor:
-    """[hours, stations, channels]: the z-scores that are usual at each hour."""
+def _offsets(
+    folder: Path, protocol: Protocol, variables: tuple[str, ...], labels: bool, device: torch.device
+) -> Tensor:
+    """[hours, stations, channels]: what is added to the model's output."""
     data = Prepared(folder, protocol)
-    normals = np.stack([data.scalers.normal(variable, data.times) for variable in variables], axis=-1)
-    return torch.from_numpy(normals).to(device, torch.float32)
+    offsets = data.calendar.along(data.scalers.offsets(variables, labels))
+    return torch.from_numpy(offsets).to(device, torch.float32)
 
 
 class Forecaster:
@@ -78,9 +80,9 @@ class Forecaster:
         self.inputs, self.targets, self.seen = _resident(
             data.folder, data.protocol, tuple(params.features), self.variables, labels, trainer.device
         )
-        self.normals = None
-        if params.adds_normal:
-            self.normals = _normals(data.folder, data.protocol, self.variables, trainer.device)
+        self.offsets = None
+        if params.predict == "anomaly":
+            self.offsets = _offsets(data.folder, data.protocol, self.variables, labels, trainer.device)
         hours = torch.arange(data.protocol.window, device=trainer.device)
         self.past, self.future = hours[: params.history], hours[params.history :]
         self.model = trainer.build(lambda: build_model(params, data, variables))
@@ -99,7 +101,7 @@ class Forecaster:
 
     def forward(self, starts: Tensor) -> Tensor:
         output: Tensor = self.model(self.inputs[starts[:, None] + self.past])[..., : len(self.variables)]
-        return output if self.normals is None else output + self.normals[starts[:, None] + self.future]
+        return output if self.offsets is None else output + self.offsets[starts[:, None] + self.future]
 
     def fit(self, terms: Callable[[Tensor, Tensor], Tensor]) -> Generator[None, None, Fit | None]:
         """Train on the mean, over the observed targets, of `terms(output, target)`."""

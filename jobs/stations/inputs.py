@@ -23,6 +23,9 @@ NEIGHBOURS = 5
 OLDEST = 6  # hours that a station's own last observation may stand in
 NEAREST = 1e-6  # radians, about 6 m: two sensors on one mast still get a finite weight
 SCALED = tuple(name for name in VARIABLES if name != "wind_direction")
+LOGITS_PER_MARGIN = 2.5  # how far a logit falls if the threshold lies twice as far above the normal
+SMALLEST_MARGIN = 0.05  # in SDs; a constant series has none
+YEAR = np.arange("2001", "2002", dtype="datetime64[h]")  # any year of 365 days
 _TABLES = ("moments", "normals", "thresholds")
 
 
@@ -105,6 +108,22 @@ class Scalers:
     def threshold(self, variable: str, times: NDArray[np.datetime64]) -> Floats:
         """[hours, stations], in the variable's unit."""
         return self.thresholds[variable][cells(times)]
+
+    def offsets(self, variables: Sequence[str], labels: bool) -> Floats:
+        """[365, 24, stations, variables]: what `predict: anomaly` adds to a model's output at each hour.
+
+        To a z-score it adds the normal. To a logit it adds what no model can learn from the calendar's smooth
+        waves: a threshold comes from few years, so it jumps, and a low one is passed more often.
+        """
+        tables = [self._ease(name) if labels else self.normal(name, YEAR) for name in variables]
+        return np.stack(tables, axis=-1).reshape(365, 24, -1, len(variables))
+
+    def _ease(self, variable: str) -> Floats:
+        """[hours of YEAR, stations], in logits: how much lower the threshold is than its smooth cycle."""
+        limit = self.z_scores(variable, self.threshold(variable, YEAR))
+        margin = np.nan_to_num(limit - self.normal(variable, YEAR))
+        below = seasons.terms(YEAR) @ seasons.fit(YEAR, margin) - margin
+        return np.asarray(LOGITS_PER_MARGIN * (below / margin.mean(0).clip(min=SMALLEST_MARGIN)).clip(-1, 1))
 
     def observations(self, network: Network, degrees: bool, one_window: bool = False) -> Channels:
         """A channel for each variable. Wind direction is a sine and a cosine, or else plain `degrees`."""

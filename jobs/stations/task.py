@@ -86,6 +86,7 @@ class StationParams(TrainingParams):
         "horizon": HOURS_OUT,
         "split": None,
         "features": [],
+        "predict": "value",
     }
 
     data: Literal["builtin:synthetic"] | Path = Path("data/stations")
@@ -96,6 +97,7 @@ class StationParams(TrainingParams):
     horizon: Hours = HOURS_OUT
     split: tuple[date, date] | None = None
     features: list[Feature] = []  # noqa: RUF012
+    predict: Literal["value", "anomaly"] = "value"
     stride: PositiveInt = 1
     test_stride: PositiveInt | None = None
     max_missing: Annotated[float, Field(ge=0, le=1)] | None = None
@@ -215,11 +217,6 @@ class StationParams(TrainingParams):
     def protocol(self) -> Protocol:
         return Protocol(self.history, self.horizon, self.split)
 
-    @property
-    def adds_normal(self) -> bool:
-        """Whether the model forecasts an anomaly, to which the task adds the normal."""
-        return False
-
     def imports(self) -> list[str]:
         return [] if self.model in OPTIONS else [self.model]
 
@@ -236,14 +233,7 @@ class StationParams(TrainingParams):
 class RegressionParams(StationParams):
     """The parameters of both tasks, and what to forecast."""
 
-    defaults_before: ClassVar[dict[str, Any]] = StationParams.defaults_before | {"predict": "value"}
-
     target: Literal["temperature", "pressure", "humidity", "wind_speed", "precipitation"] = "temperature"
-    predict: Literal["value", "anomaly"] = "value"
-
-    @property
-    def adds_normal(self) -> bool:
-        return self.predict == "anomaly"
 
 
 def trial(run: Trial) -> dict[str, Any]:

@@ -46,13 +46,14 @@ MANIFEST = """
       model: my_model:Net
       model_options: {gain: 2}
       features: [calendar, anomaly, threshold]
+      predict: anomaly
       history: 8
       horizon: 6
       split: [2015-04-01, 2015-06-01]
       max_epochs: 2
       lr: 0.005
     groups:
-      values: {task: stations.regression, params: {target: humidity, predict: anomaly}}
+      values: {task: stations.regression, params: {target: humidity}}
       extremes: {task: stations.detection}
 """
 

@@ -7,7 +7,7 @@ import pytest
 from station_networks import network, write
 
 from campaign import InputError
-from campaign_jobs.stations import climate, detection, inputs, linear, regression
+from campaign_jobs.stations import climate, detection, inputs, linear, regression, seasons
 from campaign_jobs.stations import prepare as preparing
 from campaign_jobs.stations.events import event_starts, largest_event
 from campaign_jobs.stations.network import Station
@@ -121,6 +121,17 @@ def test_the_normal_follows_the_seasons_only_if_training_saw_them(tmp_path, hour
     assert (np.abs(data.anomaly("temperature")).max() < 0.05) == seasonal
     assert np.allclose(normal[:24], normal[2400:2424]) != seasonal
     assert data.with_features(["calendar"])[..., -2:].any() == seasonal
+
+
+def test_a_logits_offset_marks_the_hours_whose_threshold_jumps():
+    table = np.full((365, 24, 3), 2.0)
+    table[100, 5, 0], table[200, 7, 0], table[..., 1], table[..., 2] = 1, 50, 0, np.nan
+    moments = {"temperature": np.array([[0, 0, np.nan], [1, 1, np.nan]])}
+    normals = {"temperature": np.zeros((seasons.terms(inputs.YEAR).shape[1], 3))}
+    offsets = inputs.Scalers(moments, normals, {"temperature": table}, True).offsets(["temperature"], True)
+    expected = np.zeros_like(table)
+    expected[100, 5, 0], expected[200, 7, 0] = inputs.LOGITS_PER_MARGIN / 2, -inputs.LOGITS_PER_MARGIN
+    np.testing.assert_allclose(offsets[..., 0], expected, atol=0.3)
 
 
 def test_a_split_at_given_dates():

@@ -61,7 +61,7 @@ def last_hour(network: Network) -> np.datetime64:
 
 def _check_gaps(observed: NDArray[np.bool_], times: NDArray[np.datetime64]) -> None:
     """Refuse hours that nothing can fill. A model would read them as average weather, and see a trend."""
-    for before, after in itertools.pairwise([-1, *np.flatnonzero(observed), len(times)]):
+    for before, after in itertools.pairwise([-1, *np.flatnonzero(observed.any(1)), len(times)]):
         if after - before - 1 > OLDEST:
             raise InputError(
                 f"No station has an observation from {stamp(times[before + 1])} to {stamp(times[after - 1])} "
@@ -83,7 +83,7 @@ def at_hour(ensemble: Ensemble, network: Network, hour: np.datetime64, note: Not
     during = f"in the {history} hours to {stamp(hour)}"
     if not (reporting := _observed(own)).any():
         raise InputError(f"The data holds no observation {during}.")
-    _check_gaps(reporting.any(1), own.times)
+    _check_gaps(reporting, own.times)
     if silent := [station.id for station, seen in zip(own.stations, reporting[-1], strict=True) if not seen]:
         note(f"No observation at {stamp(hour)} from {listed(silent)}. Neighbours and earlier hours stand in.")
     absent = [

@@ -7,6 +7,7 @@ import pickle
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from importlib.machinery import PathFinder
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from campaign_jobs.cache import UNREADABLE
 from campaign_jobs.formats import check_format
 from campaign_jobs.stations import architectures
 from campaign_jobs.stations.calibration import calibrated
+from campaign_jobs.stations.climate import cells
 from campaign_jobs.stations.forecaster import Forecaster
 from campaign_jobs.stations.inputs import Channels, positions
 from campaign_jobs.stations.network import Floats, Network
@@ -45,6 +47,10 @@ class Member:
     params: StationParams
     saved: Saved
     model: nn.Module
+
+    @cached_property
+    def _offsets(self) -> Floats:
+        return self.saved.scalers.offsets(self.saved.description.variables, self.saved.description.labels)
 
     def own_stations(self, network: Network) -> Network:
         """The network with this model's stations, in its order. Another station list is an error."""
@@ -90,6 +96,9 @@ class Member:
             raise InputError(
                 f"Run {self.run.id} gives forecasts that are not finite from these observations."
             )
+        if self.params.predict == "anomaly":
+            offsets = torch.from_numpy(self._offsets[cells(ahead)])
+            output = output[..., : offsets.shape[-1]] + offsets
         forecasts = {}
         for channel, variable in enumerate(self.saved.description.variables):
             mean, sd = self.saved.scalers.moments[variable]
@@ -101,8 +110,6 @@ class Member:
                 forecasts[variable] = np.stack([chance, chance * np.nan, chance * np.nan])
             else:
                 z, (low, high) = output[..., channel].numpy(), self.saved.calibration
-                if self.params.adds_normal:
-                    z = z + self.saved.scalers.normal(variable, ahead.ravel()).reshape(z.shape)
                 forecasts[variable] = np.stack([z, z + low, z + high]) * sd + mean
         return forecasts
 
