@@ -35,6 +35,11 @@ def words(name: str) -> str:
     return name.replace("_", " ")
 
 
+def model_name(cell: Cell) -> str:
+    """For a model that meets no other, the class needs no module."""
+    return str(cell.runs[0].params["model"]).rpartition(":")[2]
+
+
 @dataclass
 class Entry:
     """One cell's finished runs."""
@@ -164,9 +169,7 @@ def read_contests(results: Results, group: Group) -> tuple[list[Contest], list[T
             if summaries := {
                 run.seed: own for run in cell.runs if run.id in files and (own := files[run.id][1])
             }:
-                name = Cell(
-                    {"model": cell.runs[0].params["model"]} | {axis: cell.point[axis] for axis in axes}
-                ).name
+                name = Cell({"model": model_name(cell)} | {axis: cell.point[axis] for axis in axes}).name
                 colour = palette.get(label(cell.point[axes[0]]) if len(axes) == 1 else name)
                 entries.append(Entry(cell, name, colour or f"C{len(entries) % 10}", summaries))
         contests.append(Contest(group.name, title, target, key, reference, rivals, entries))

@@ -12,7 +12,7 @@ from campaign import Group, Results
 from campaign.report import Benchmark, Cell, Rival, Study, cells, listed
 from campaign_jobs.metrics import masked_mean, ratio
 from campaign_jobs.stations.network import Floats
-from campaign_jobs.stations.report.contests import DETECTION, REGRESSION, Contest, mean, words
+from campaign_jobs.stations.report.contests import DETECTION, REGRESSION, Contest, mean, model_name, words
 from campaign_jobs.stations.report.detection import forecasters, shifts
 from campaign_jobs.stations.summary import Dataset, Detection, Errors
 from campaign_jobs.stations.task import TRAINING
@@ -80,7 +80,7 @@ def _benchmark(contest: Contest, metric: str) -> Benchmark:
     scores = {each[0]: each for each in _scores(contest, metric)}
     names = {entry.cell: entry.name for entry in contest.entries}
     rivals = [
-        Rival(cell.runs[0].params["model"], cell, blocks=scores.pop(names.get(cell, ""), (None,))[-1])
+        Rival(model_name(cell), cell, blocks=scores.pop(names.get(cell, ""), (None,))[-1])
         for cell in contest.cells
     ]
     rivals += [Rival(name, None, score, True, blocks) for name, score, blocks in scores.values()]
@@ -112,7 +112,7 @@ def _caveats(results: Results, contests: Sequence[Contest]) -> Iterator[str]:
     params = [cell.runs[0].params for name in groups for cell in cells(results, name)]
     if any(contest.dataset.synthetic for contest in contests):
         yield "the data is synthetic"
-    strides = {each.get(name) or 1 for each in params for name in ("stride", "test_stride")}
+    strides, tested = ({each.get(name) or 1 for each in params} for name in ("stride", "test_stride"))
     cuts = [f"one window in {max(strides)}"] if max(strides) > 1 else []
     if epochs := [
         each["max_epochs"]
@@ -122,7 +122,9 @@ def _caveats(results: Results, contests: Sequence[Contest]) -> Iterator[str]:
         cuts.append(f"at most {max(epochs)} epoch{'s' * (max(epochs) > 1)}")
     if cuts:
         yield f"runs were shortened to {listed(cuts)}"
-    if (step := max(math.gcd(stride, 24) for stride in strides)) > 1:
+    if max(tested) > max(strides):
+        yield f"the test takes one window in {max(tested)}"
+    if (step := max(math.gcd(stride, 24) for stride in strides | tested)) > 1:
         yield f"the stride starts windows at only {24 // step} of the day's 24 hours"
     for entry in (entry for contest in contests for entry in contest.entries):
         edges = next(iter(entry.runs.values())).edges
