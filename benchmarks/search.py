@@ -99,7 +99,8 @@ def saving(data, repeats, most=200):
     for repeat in range(repeats):
         plain = optuna.samplers.RandomSampler(repeat), optuna.pruners.NopPruner()
         target = min(loss for _, loss in direct(data, *plain, RANDOM_TRIALS))
-        adaptive = optuna.samplers.TPESampler(seed=repeat), optuna.pruners.MedianPruner()
+        # With the same seed, TPE's first trials would be those of the random search.
+        adaptive = optuna.samplers.TPESampler(seed=repeats + repeat), optuna.pruners.MedianPruner()
         shares["Optuna"].append(share_to_reach(target, direct(data, *adaptive, most)))
         shares["campaign"].append(share_to_reach(target, ours(data, repeat, 20, most)))
         print(

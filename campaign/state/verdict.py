@@ -11,6 +11,7 @@ import json
 import math
 import re
 import signal
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -161,16 +162,24 @@ def source_name(source: Metrics) -> str:
     return json.dumps(source) if source else ""
 
 
+def compared_places() -> Iterator[int]:
+    """Which of a trial's logged values it is pruned by: the first twenty, then each a tenth further on."""
+    place = 0
+    while True:
+        yield place
+        place += max(1, place // 10)
+
+
 def curve(folder: Folder, attempts: list[Attempt], recipe: Recipe) -> list[float]:
-    """The values by which a trial is pruned: the first twenty, and then each that comes a tenth later."""
     if not recipe.pruned_by:
         return []
-    name, kept, due = recipe.pruned_by, [], 0
+    name, kept, places = recipe.pruned_by, [], compared_places()
+    due = next(places)
     values = (row[name] for row in scores.steps(folder, attempts, recipe.metrics) if name in row)
     for place, value in enumerate(values):
         if place == due:
             kept.append(value)
-            due += max(1, due // 10)
+            due = next(places)
     return kept
 
 

@@ -174,7 +174,8 @@ class Searches:
             state=optuna.trial.TrialState.RUNNING, intermediate_values=dict(enumerate(curve))
         )
         study = self._study(run)
-        warmup = (study.group.search or {})["warmup"]
+        spared = (study.group.search or {})["warmup"]
+        warmup = next(step for step, place in enumerate(verdict.compared_places()) if place >= spared)
         pruner = optuna.pruners.MedianPruner(n_startup_trials=STARTUP_TRIALS, n_warmup_steps=warmup)
         return bool(pruner.prune(study.study, trial))
 

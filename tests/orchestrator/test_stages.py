@@ -113,15 +113,15 @@ def test_hopeless_trials_are_pruned_and_are_no_failure(project):
     paper(project, seeds="1")
     sets = [
         "groups.tune.search.prune=true",
-        "groups.tune.search.warmup=4",
-        "groups.tune.params.epochs=25",
+        "groups.tune.search.warmup=24",
+        "groups.tune.params.epochs=45",
         "groups.tune.search.sampler=random",
     ]
     assert "pruned)" in project.local(*(word for each in sets for word in ("--set", each)))
     check_paper(project, 12, 1)
     results = campaign.read(project.state)
     pruned = [run for run in results.runs if run.pruned]
-    assert pruned and all(4 < len(results.history(run)) < 25 and run.trial >= 5 for run in pruned)
+    assert pruned and all(24 < len(results.history(run)) < 45 and run.trial >= 5 for run in pruned)
     assert project.states() == {"succeeded": 15}
     project("collect")
 
