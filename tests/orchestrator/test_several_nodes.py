@@ -184,6 +184,20 @@ def test_each_node_hears_the_warning_and_finds_the_checkpoint_on_lagging_storage
 
 
 @pytest.mark.long
+def test_the_failure_of_the_second_node_costs_no_retry(user):
+    user.manifest(COMMANDS["ours"], "1", resources={"nodes": 2}, retries=0)
+    user.submit()
+    pids = [pid for _, pid, _ in user.started(2)]
+    user.cluster.crash("node2")
+    try:
+        until(lambda: not any(map(alive, pids)))
+    finally:
+        user.cluster.reboot("node2")
+    user.cluster.drain()
+    assert user.outcomes() == [("succeeded", 2, "node_failure")]
+
+
+@pytest.mark.long
 def test_torch_distributed_and_torchrun_find_each_other(user):
     user.write("total.py", ALL_REDUCE)
     scores = {"metrics": {"pattern": r"loss=(?P<loss>\S+) hosts=(?P<hosts>\S+)"}}
