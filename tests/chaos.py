@@ -252,7 +252,7 @@ def break_claims(project):
 
 
 def storm(project, runs, seed, kinds=ROUND, rounds=None, pause=6):
-    """Submit the manifest, which has so many runs. Returns the harm done, and the faults that were applied."""
+    """Submit the manifest of so many runs. Returns the harm done, and the faults that were applied."""
     project.tasks(TASKS)
     order, faults, applied = random.Random(seed), Faults(project, random.Random(seed)), Counter()
     project.submit()

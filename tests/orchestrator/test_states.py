@@ -11,10 +11,13 @@ from campaign.scheduling.reconcile import View
 from campaign.state.folder import Folder
 from campaign.state.ledger import Ledger
 from campaign.state.orders import Order, Plan
-from campaign.state.records import Attempt, Cause, Group, Outcome, Pool, Recipe, RunRecord, State
+from campaign.state.records import Attempt, Cause, Group, Outcome, Pool, Recipe, RunRecord, State, Worker
 from campaign.state.store import Reader, Writer
 from campaign.terminal import screen
+from campaign.worker import faults
+from campaign.worker.faults import Blame
 
+CARD_FULL = "RuntimeError: CUDA out of memory"
 POOL = Pool("p", None, {}, [], {}, 1, 1, "python", "runtime")
 ENDS = st.sampled_from(
     [
@@ -207,3 +210,38 @@ def test_190_runs_fit_one_screen_whatever_their_states(nowhere, generator):
     lines = screen.overview(store, View(), (80, 24)).plain.splitlines()
     assert len(lines) < 24 and max(map(len, lines)) <= 80 and all(line.isascii() for line in lines)
     assert lines[-1].startswith("Next: campaign ") and any("clcrn wind_speed" in line for line in lines)
+
+
+@pytest.mark.parametrize(
+    ("history", "error", "waited", "expected"),
+    [
+        # Each word is an attempt, in the order of time: its worker, its cell and seed, and + if it worked.
+        ("Aa1 Aa2 Aa3", "RuntimeError: boom", False, Blame.RUN),  # nothing has ever worked
+        ("Aa1+ Aa2 Aa3 Aa4", "RuntimeError: boom", False, Blame.UNKNOWN),
+        ("Aa1+ Aa2 Aa3 Aa4", "RuntimeError: boom", True, Blame.RUN),
+        ("Aa1+ Ab1 Ab2 Ab3", "KeyError: 'width'", False, Blame.RUN),
+        ("Ab1 Aa1+ Ab2 Ab3 Ab4", "RuntimeError: boom", False, Blame.RUN),  # one broken model
+        ("Ba1+ Aa2 Aa3 Aa4", "RuntimeError: boom", False, Blame.UNKNOWN),
+        ("Aa2 Ba1+ Aa3 Aa4", "RuntimeError: boom", False, Blame.PLACE),
+        ("Aa1", CARD_FULL, False, Blame.RUN),  # there is no other card to try
+        ("Aa1 Aa2 Aa3", CARD_FULL, False, Blame.UNKNOWN),
+        ("Ba1+ Aa2", CARD_FULL, False, Blame.UNKNOWN),
+        ("Ba1+ Aa2 Aa3 Aa4", CARD_FULL, False, Blame.PLACE),
+        ("Ba1+ Ab1 Ab1 Ab1", CARD_FULL, True, Blame.PLACE),  # nothing has worked on this card
+        ("Ba1+ Bb1 Ab1 Ab1", CARD_FULL, True, Blame.RUN),  # too large for any card
+        ("Ba1+ Ab1 Aa2+ Ab1", CARD_FULL, False, Blame.RUN),  # others fit on this card
+        ("Aa1", "OSError: [Errno 116] Stale file handle", False, Blame.UNKNOWN),
+    ],
+)
+def test_a_failure_is_laid_on_its_run_only_with_evidence(tmp_path, history, error, waited, expected):
+    runs = [RunRecord(f"{cell}{seed}", "g", seed, {"x": cell}) for cell in "ab" for seed in range(1, 5)]
+    store, streak = planned(Folder(tmp_path / "none"), runs), []
+    for moment, word in enumerate(history.split(), 1):
+        run, worked = store.campaign.runs[word[1:3]], word.endswith("+")
+        attempt = Attempt(run.id, len(run.attempts) + 1, word[0], started=moment, ended=moment + 0.5)
+        failed = dataclasses.replace(attempt, outcome=Outcome.FAILED, cause=Cause.ERROR, detail=error)
+        ended = dataclasses.replace(attempt, outcome=Outcome.SUCCEEDED) if worked else failed
+        store.record(Worker(word[0], "p"), ended)
+        if word[0] == "A":
+            streak = [] if worked else [*streak, ended]
+    assert faults.blame(store.campaign, streak, waited, now=99) is expected
