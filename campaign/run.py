@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import json
 import os
@@ -26,29 +27,44 @@ class NodeFault(Exception):
     """Raise this when the node or its card does not work. The run moves to another node, at no cost."""
 
 
-def append(path: Path, record: Mapping[str, object], sync: bool = False, patient: bool = True) -> bool:
-    """Add a JSON line to a file that has one writer. Returns whether it had to wait.
+class Lines:
+    """A file of JSON lines that has one writer. It stays open, which spares a file server requests."""
 
-    If `patient`, retry every second while the disk is full or the file server is away.
-    """
-    # The leading newline ends whatever a torn write left.
-    line, waited = ("\n" + json.dumps(record) + "\n").encode(), False
-    while True:
-        try:
-            file = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._file: int | None = None
+
+    def add(self, record: Mapping[str, object], sync: bool = False, patient: bool = True) -> bool:
+        """If `patient`, retry every second while the disk is full or its server is away, and say if so."""
+        # The leading newline ends whatever a torn write left.
+        line, waited = ("\n" + json.dumps(record) + "\n").encode(), False
+        while True:
             try:
-                if os.write(file, line) < len(line):
-                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))
+                if self._file is None:
+                    self._file = os.open(self.path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+                if os.write(self._file, line) < len(line):
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self.path))
                 if sync:
-                    os.fsync(file)
-            finally:
+                    os.fsync(self._file)
+                os.close(os.dup(self._file))  # NFS sends what was written when a descriptor is closed
+                return waited
+            except OSError as error:
+                self.close()
+                if error.errno not in PASSING or not patient:
+                    raise
+                waited = True
+                time.sleep(1)
+
+    def close(self) -> None:
+        file, self._file = self._file, None
+        if file is not None:
+            with contextlib.suppress(OSError):  # `add` has met that error already
                 os.close(file)
-            return waited
-        except OSError as error:
-            if error.errno not in PASSING or not patient:
-                raise
-            waited = True
-            time.sleep(1)
+
+
+def append(path: Path, record: Mapping[str, object], sync: bool = False, patient: bool = True) -> None:
+    with contextlib.closing(Lines(path)) as lines:
+        lines.add(record, sync, patient)
 
 
 def flat(values: object, prefix: str = "") -> dict[str, Any]:

@@ -14,7 +14,7 @@ from typing import Any
 
 from campaign import files
 from campaign.errors import CampaignError
-from campaign.run import append
+from campaign.run import Lines
 from campaign.state import orders
 from campaign.state.campaign import Campaign
 from campaign.state.folder import Folder
@@ -96,27 +96,25 @@ class Writer(Reader):
 
     def __init__(self, folder: Folder) -> None:
         super().__init__(folder)
-        self.begin("command")
+        self.begin()
         self.patient = False  # whether to wait while the disk is full; a job can, a person cannot
 
-    def begin(self, kind: str) -> None:
+    def begin(self, name: str = "") -> None:
         """Write to a new journal from now on."""
-        self.name, self._written = f"{kind}-{os.urandom(6).hex()}", False
+        self.journal = Lines(self.folder.journals / f"{name or 'command-' + os.urandom(6).hex()}.jsonl")
+        self._written = False
 
     def close(self) -> None:
         """Mark the journal as complete, so that readers need not open it again."""
         if self._written:
             with contextlib.suppress(OSError):
-                append(self.journal, {"closed": True}, patient=False)
-            self.begin("command")
-
-    @property
-    def journal(self) -> Path:
-        return self.folder.journals / f"{self.name}.jsonl"
+                self.journal.add({"closed": True}, patient=False)
+            self.journal.close()
+            self.begin()
 
     def record(self, *events: Event, sync: bool = False) -> None:
         for event in events:
-            append(self.journal, encode(event), sync, self.patient)
+            self.journal.add(encode(event), sync, self.patient)
             self._written = True
             super().record(event)
 

@@ -54,6 +54,7 @@ class Claims:
         self._inputs = Inputs(self.folder)
         self._signature: Path | None = None  # the file that our claims are links to
         self._taken: dict[str, int] = {}  # by run, the last attempt that others are known to have claimed
+        self._crowded = False  # whether others have lately been quicker
         self._given_up: dict[str, float] = {}  # by worker, when we first saw that
         self._awaited_until = 0.0
         self._renewed: set[tuple[str, int]] = set()  # the needed runs and attempts whose files we see
@@ -109,9 +110,10 @@ class Claims:
         self.urgent, misses, listed, self._awaited_until = "", 0, None, 0.0
         for run in itertools.chain(urgent, self.waiting()):
             near = self.folder.taken(run.position or 0)
-            if misses >= MISSES or listed not in (None, near):
-                misses, listed = 0, near
+            if misses >= MISSES or (self._crowded and near != listed):
                 self._list_taken(near)
+                self._crowded = bool(misses or listed) or not self._rank(run)
+                misses, listed = 0, near
             if not self._is_ready(run, whole):
                 continue
             alone = rules.needs_solitude(run)
@@ -155,9 +157,12 @@ class Claims:
         return bool(self._rank(run))
 
     def _list_taken(self, near: Path) -> None:
-        if near.exists() or files.exists(near):
-            for id, _, number in (name.partition(".") for name in os.listdir(near)):
-                self._taken[id] = max(int(number), self._taken.get(id, 0))
+        try:
+            names = os.listdir(near)
+        except FileNotFoundError:
+            names = os.listdir(near) if files.exists(near) else []
+        for id, _, number in (name.partition(".") for name in names):
+            self._taken[id] = max(int(number), self._taken.get(id, 0))
 
     def inspect(self) -> None:
         """Read the claims that no journal has accounted for. Their owners may have died just then."""
@@ -231,10 +236,12 @@ class Claims:
             self._signature = None
             return self._link(run, number)
         with contextlib.suppress(OSError):  # it only saves the others a try
-            near = self.folder.taken(run.position or 0)
-            if not near.exists():
-                near.mkdir(parents=True, exist_ok=True)
-            os.link(self._signature, near / f"{run.id}.{number}")
+            mark = self.folder.taken(run.position or 0) / f"{run.id}.{number}"
+            try:
+                os.link(self._signature, mark)
+            except FileNotFoundError:
+                mark.parent.mkdir(parents=True, exist_ok=True)
+                os.link(self._signature, mark)
         return True
 
     def _prepare(self, run: RunRecord, attempt: Attempt) -> str:

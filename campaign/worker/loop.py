@@ -91,7 +91,7 @@ class Loop:
     def _folder_is_gone(self) -> bool:
         """If the campaign was deleted, our runs must die before they write into a new one of its name."""
         try:
-            self.store.journal.stat()
+            self.store.journal.path.stat()
         except OSError as error:
             return isinstance(error, FileNotFoundError)
         return False
@@ -122,6 +122,7 @@ class Loop:
 
     def _announce(self, reason: JobState, grace: float) -> None:
         self.leaving = reason
+        print(f"Leaving: {reason}", flush=True)
         self.trials.abort()
         moment = min(LAST_MOMENTS, grace / 4) if reason is JobState.TIMEOUT and not self._signalled else 0
         until = time.monotonic() + moment

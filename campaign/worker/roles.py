@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import io
 import os
+import sys
 import time
 from pathlib import Path
 
@@ -22,7 +25,17 @@ from campaign.worker.allocation import Allocation, SlurmAllocation, job_id
 FOLLOW_UP_TRIES, FOLLOW_UP_PAUSE, FOLLOW_UP_REQUEUES = 6, 5, 200
 
 
+class Log(io.TextIOBase):
+    """A job's own output. What a full disk refuses is dropped, since it must not end the job."""
+
+    def write(self, text: str) -> int:
+        with contextlib.suppress(OSError):
+            os.write(1, text.encode(errors="replace"))
+        return len(text)
+
+
 def main(role: str, path: str, pool: str, threads: str = "1", parent: str = "0") -> None:
+    sys.stdout = Log()
     wakeup = supervisor.Wakeup(loop.STOP_SIGNALS | loop.WARNING_SIGNALS)
     store = Writer(Folder(Path(path)))
     store.patient = True
@@ -35,16 +48,15 @@ def main(role: str, path: str, pool: str, threads: str = "1", parent: str = "0")
             if role == Role.LOCAL
             else SlurmAllocation(store.campaign.pools[pool], store.folder)
         )
-        store.name = allocation.worker.id
+        store.begin(allocation.worker.id)
         loop.Loop(store, store.campaign.pools[pool], allocation, wakeup).run()
         allocation.linger()
-    if store.journal.exists():  # else the folder may be another campaign's by now
-        store.close()
+    store.close()
 
 
 def follow_up(store: Writer, wakeup: supervisor.Wakeup) -> None:
     """Every worker has ended. Send new ones if there is work left."""
-    store.name = f"follow-up-{job_id()}.{os.urandom(3).hex()}"
+    store.begin(f"follow-up-{job_id()}.{os.urandom(3).hex()}")
     for _ in range(FOLLOW_UP_TRIES):
         if wakeup.received:
             return

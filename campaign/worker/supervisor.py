@@ -25,7 +25,7 @@ from pathlib import Path
 import psutil
 
 from campaign import files
-from campaign.run import append
+from campaign.run import Lines
 from campaign.scheduling.machine import process_mark
 from campaign.worker import steps
 from campaign.worker.surroundings import Surroundings
@@ -170,6 +170,7 @@ class Supervisor:
 
     def __init__(self, launch: Launch, pipe: int) -> None:
         self.launch, self.pipe, self.members = launch, pipe, launch.around.members
+        self.records = [Lines(member.record) for member in self.members]
         self.asked = False  # whether the run was told to stop
         os.setpgid(0, 0)  # Ctrl-C is for the worker alone
         adopt_orphans()
@@ -179,13 +180,13 @@ class Supervisor:
 
     def _note(self, **line: object) -> bool:
         """Returns whether it had to wait for the disk."""
-        waits = [append(member.record, line) for member in self.members]
+        waits = [record.add(line) for record in self.records]
         return any(waits)
 
     def _note_findings(self) -> None:
-        for number, member in enumerate(self.members):
+        for number, record in enumerate(self.records):
             if found := self.launch.around.findings(number):
-                append(member.record, found)
+                record.add(found)
 
     def run(self) -> None:
         me, launch = os.getpid(), self.launch
@@ -203,6 +204,7 @@ class Supervisor:
                     kill_descendants()
                 if child.returncode is None or self.asked:
                     self._note(killed=True)
+                    launch.around.watcher.unchanged = False  # its next attempt may be there already
                 launch.around.watcher.stop()
                 self._note_findings()
         finally:

@@ -62,7 +62,7 @@ class Tender:
             supervisor.close_all_but(writer)
             signal.signal(signal.SIGALRM, lambda *_: sys.exit())  # an exception gives the lease back
             supervisor.die_with_parent(signal.SIGALRM)
-            self.store.begin(f"tending-{self.worker.job}")
+            self.store.begin()
             with open(writer, "wb") as pipe:
                 pickle.dump(self._look(always), pipe)
         except SlurmError as error:

@@ -181,7 +181,6 @@ class Workspace:
     def leave(self, unchanged: bool) -> None:
         if self.spare and unchanged:
             with contextlib.suppress(OSError):  # another copy waits there already
-                os.close(os.open(self._list, os.O_RDONLY))  # it is gone if a later attempt has taken over
                 if not self.reused:
                     self.spare.mkdir(exist_ok=True)
                 self.top.rename(self.spare / self._key)

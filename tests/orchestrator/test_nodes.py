@@ -196,12 +196,13 @@ def test_a_full_disk_costs_a_command_no_retry(project, unavailable, ending):
         subprocess.run(["umount", "--lazy", disk])
 
 
+@pytest.mark.long
 def test_a_command_that_has_its_result_as_the_warning_comes_is_not_repeated(user):
     user.write("site.sbatch", SITE.replace("01:00:00", "1") + "#CAMPAIGN --warning=45\n")
     # It lingers until its worker has said that it is leaving.
     user.write("train.sh", """
         echo '{"loss": 1}' > $CAMPAIGN_RUN_DIR/metrics.json
-        until grep -qs TIMEOUT $CAMPAIGN_RUN_DIR/../../journals/*; do sleep 0.1; done
+        until grep -qs TIMEOUT $CAMPAIGN_RUN_DIR/../../slurm/*.log; do sleep 0.1; done
     """)  # fmt: skip
     user.manifest(["sh", "train.sh"], "1")
     user.submit("--wait")
