@@ -20,7 +20,7 @@ def lease(folder: Folder) -> Iterator[None]:
 
     This only keeps two processes from both sending the same workers. Claims keep runs safe without it.
     """
-    since, waited_for = time.monotonic(), -1
+    since, waited_for, pause = time.monotonic(), -1, 0.02
     while True:
         names = set(os.listdir(folder.leases))
         last = max((int(name) for name in names if name.isdigit()), default=0)
@@ -36,7 +36,7 @@ def lease(folder: Folder) -> Iterator[None]:
             folder.leases / str(last + 1), json.dumps([os.uname().nodename, os.getpid()])
         ):
             break
-        time.sleep(0.02 if time.monotonic() - since < 2 else 0.5)
+        time.sleep(pause := min(0.5, 2 * pause))
     try:
         yield
     finally:

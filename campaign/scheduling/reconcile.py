@@ -218,6 +218,7 @@ def _close_worker(store: Reader, view: View, worker: Worker) -> None:
     store.record(dataclasses.replace(worker, ended=time.time(), reason=reason))
     if isinstance(store, Writer):
         shutil.rmtree(store.folder.spare(worker.id), ignore_errors=True)
+        (store.folder.at_work / worker.id).unlink(missing_ok=True)
 
 
 def _close_attempts(store: Reader) -> None:

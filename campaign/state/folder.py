@@ -49,6 +49,10 @@ class Folder:
         return self.path / "turns"
 
     @property
+    def at_work(self) -> Path:
+        return self.path / "at-work"
+
+    @property
     def slurm(self) -> Path:
         return self.path / "slurm"
 

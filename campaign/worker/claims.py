@@ -10,6 +10,7 @@ import heapq
 import itertools
 import json
 import os
+import random
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -31,6 +32,7 @@ from campaign.worker.workspace import set_aside
 HEED_SECONDS = 20  # within which a worker that can reach the files sees an order
 PRESUMED_SECONDS = HEED_SECONDS + 15  # after which one that was given up for dead has killed its runs
 MISSES = 3  # claims that are lost in a row before we read which ones are taken
+MOST_SPREAD = 63
 
 
 def _next_number(run: RunRecord) -> int:
@@ -55,6 +57,7 @@ class Claims:
         self._signature: Path | None = None  # the file that our claims are links to
         self._taken: dict[str, int] = {}  # by run, the last attempt that others are known to have claimed
         self._crowded = False  # whether others have lately been quicker
+        self._spread = 0  # how many runs beyond the first it picks among
         self._given_up: dict[str, float] = {}  # by worker, when we first saw that
         self._awaited_until = 0.0
         self._renewed: set[tuple[str, int]] = set()  # the needed runs and attempts whose files we see
@@ -107,13 +110,8 @@ class Claims:
         """
         heed = functools.cache(heed)
         urgent = [run for run in [self.campaign.runs.get(self.urgent)] if run and self._rank(run)]
-        self.urgent, misses, listed, self._awaited_until = "", 0, None, 0.0
-        for run in itertools.chain(urgent, self.waiting()):
-            near = self.folder.taken(run.position or 0)
-            if misses >= MISSES or (self._crowded and near != listed):
-                self._list_taken(near)
-                self._crowded = bool(misses or listed) or not self._rank(run)
-                misses, listed = 0, near
+        self.urgent, self._awaited_until = "", 0.0
+        for run in itertools.chain(urgent, self._candidates()):
             if not self._is_ready(run, whole):
                 continue
             alone = rules.needs_solitude(run)
@@ -137,8 +135,30 @@ class Claims:
                 with contextlib.suppress(OSError):  # what we hold must be started
                     claims += itertools.islice(filter(None, others), seeds - 1)
                 return claims
-            misses += 1
         return []
+
+    def _candidates(self) -> Iterator[RunRecord]:
+        """The waiting runs, for a caller that goes on only when it did not get the last.
+
+        Among many workers, it first reads which are taken. Where they still race for the same run, each picks
+        at random among the next few.
+        """
+        waiting, listed, misses = self.waiting(), set[Path](), 0
+        self._spread //= 2
+        few: list[RunRecord] = []
+        while few := few + list(itertools.islice(waiting, max(0, self._spread + 1 - len(few)))):
+            near = self.folder.taken(few[-1].position or 0)
+            if misses >= MISSES or (self._crowded and near not in listed):
+                self._list_taken(near)
+                free = [run for run in few if self._rank(run)]
+                self._crowded = bool(misses or listed) or len(free) < len(few)
+                few, misses = free, 0
+                listed.add(near)
+            elif few := [run for run in few if self._rank(run)]:
+                yield (run := few.pop(random.randrange(len(few))))
+                if run.id in self._taken:
+                    misses += 1
+                    self._spread = min(MOST_SPREAD, 4 * self._spread + 3) if listed else self._spread
 
     def _is_ready(self, run: RunRecord, whole: bool) -> bool:
         if not self._rank(run) or (rules.needs_whole_allocation(run) and not whole):

@@ -1,46 +1,45 @@
 """Leaving a large campaign without reading every other worker's journal.
 
-A worker with nothing to claim may simply go while a few others are seen at work, as the last of those will
-look at everything.
+Each worker keeps a marker while it is at work. One with nothing to claim removes its own, and may simply go
+if it then sees those of a few others: the last of them will look at everything.
 """
 
 from __future__ import annotations
 
-import itertools
+import contextlib
 import os
-import random
 
 from campaign.scheduling.reconcile import look
 from campaign.slurm.client import SlurmError
+from campaign.state.folder import Folder
 from campaign.state.records import JobState, State, Worker
 from campaign.state.store import Reader
 
 WITNESSES = 3
 
 
-def witnesses(store: Reader, me: Worker) -> list[str]:
-    """Three other workers of our pool that are at work. None if there are fewer, or the queue needs care."""
+def mark(folder: Folder, me: Worker, at_work: bool) -> None:
+    with contextlib.suppress(OSError):  # without it, more workers take the long way
+        if not at_work:
+            (folder.at_work / me.id).unlink()
+        elif me.job:
+            folder.at_work.mkdir(exist_ok=True)
+            (folder.at_work / me.id).write_bytes(b"")
+
+
+def others_go_on(store: Reader, me: Worker) -> bool:
+    """Whether enough workers of our pool are at work, and the queue needs no care. Our marker goes."""
     campaign = store.campaign
-    if (
-        not me.job
-        or sum(job.pool == me.pool and not job.ended for job in campaign.jobs.values()) <= WITNESSES
-    ):
-        return []
+    if sum(job.pool == me.pool and not job.ended for job in campaign.jobs.values()) <= WITNESSES:
+        return False
     try:
         own = look(campaign).own
-    except SlurmError:
-        return []
+        (store.folder.at_work / me.id).unlink()
+        markers = os.listdir(store.folder.at_work)
+    except (SlurmError, OSError):
+        return False
     ours = own.get(me.pool, [])
     if any(row.waiting for row in ours) or campaign.tally(State.PENDING).keys() - own.keys():
-        return []
-    lives = {f"{row.id}.{row.restarts}" for row in ours if row.state is JobState.RUNNING and row.id != me.job}
-    ids = [name.removesuffix(".jsonl") for name in os.listdir(store.folder.journals)]
-    ids = [id for id in ids if id.rpartition(".")[0] in lives]
-    random.shuffle(ids)
-    found = list(itertools.islice((id for id in ids if is_at_work(store, id)), WITNESSES))
-    return found if len(found) == WITNESSES else []
-
-
-def is_at_work(store: Reader, id: str) -> bool:
-    store.read_journal(f"{id}.jsonl")
-    return id in store.campaign.workers and not store.campaign.workers[id].reason
+        return False
+    lives = {f"{row.id}.{row.restarts}" for row in ours if row.state is JobState.RUNNING}
+    return sum(id.rpartition(".")[0] in lives for id in markers) >= WITNESSES

@@ -57,6 +57,7 @@ class Loop:
         print(f"{BANNER}{self.worker.id}", flush=True)
         supervisor.adopt_orphans()
         self.store.record(self.worker)
+        leaving.mark(self.store.folder, self.worker, at_work=True)
         while not self._folder_is_gone():
             try:
                 if self._step():
@@ -90,6 +91,8 @@ class Loop:
 
     def _folder_is_gone(self) -> bool:
         """If the campaign was deleted, our runs must die before they write into a new one of its name."""
+        if time.monotonic() - self._watched < POLL / 2:  # as often as it reads the orders
+            return False
         try:
             self.store.journal.path.stat()
         except OSError as error:
@@ -221,15 +224,20 @@ class Loop:
         if self._given_up or (self._signalled and not self.allocation.is_held()):
             self._end()
             return True
-        self._read_orders(fresh=True)
-        asked, others = self._asked, []
-        if not (self.leaving or self.claims.any_waiting() or self.campaign.is_staged()):
-            others = leaving.witnesses(self.store, self.worker)
+        asked, is_done = (
+            self._asked,
+            not (self.leaving or self.claims.any_waiting() or self.campaign.is_staged()),
+        )
+        lightly = is_done and leaving.others_go_on(self.store, self.worker)
         hands_on = self.leaving and self.claims.any_waiting()
-        if not (others or hands_on) and self._finds_work():
+        if not (lightly or hands_on) and self._finds_work():
+            leaving.mark(self.store.folder, self.worker, at_work=True)
             return False
         self._end()
-        files.patiently(lambda: self._hand_over(asked, others))
+        # Our end is on record. So a submit from now on sees it, and we see one that came before.
+        files.patiently(self.store.read_orders)
+        if not lightly or self.campaign.facts.asked != asked:
+            files.patiently(self._hand_over)
         return True
 
     def _finds_work(self) -> bool:
@@ -248,11 +256,7 @@ class Loop:
             self.leaving = JobState.TIMEOUT  # what is left needs a whole allocation
         return False
 
-    def _hand_over(self, asked: int, others: list[str]) -> None:
-        """Our end is on record. So whoever submits or leaves from now on sees it, or we see them here."""
-        self.store.read_orders()
-        if self.campaign.facts.asked == asked and any(leaving.is_at_work(self.store, id) for id in others):
-            return
+    def _hand_over(self) -> None:
         again = self.leaving in (JobState.TIMEOUT, JobState.PREEMPTED) and self.claims.any_waiting()
         if again and self._requeue():
             return
@@ -263,6 +267,7 @@ class Loop:
         notify(self.store)
 
     def _end(self) -> None:
+        leaving.mark(self.store.folder, self.worker, at_work=False)
         shutil.rmtree(self.store.folder.spare(self.worker.id), ignore_errors=True)
         self.store.record(
             dataclasses.replace(self.worker, ended=time.time(), reason=self.leaving or JobState.COMPLETED),
