@@ -127,7 +127,7 @@ def test_the_command_writes_a_table_and_a_picture(trained):
 def test_a_users_model_gets_the_report_with_its_baselines(trained):
     trained("collect")
     report = (trained.state / "report" / "report.md").read_text(encoding="utf-8")
-    assert "my_model:Net" in report.replace("\\", "") and "damped anomaly" in report and "ridge" in report
+    assert ", Net " in report and "damped anomaly" in report and "ridge" in report
     assert {"baseline_mae", "baseline_pr_auc"} <= set(pd.read_csv(trained.state / "report" / "runs.csv"))
 
 
