@@ -52,3 +52,4 @@ class Task:
     metric: str | None = None  # the headline, where the manifest names none
     goal: Literal["min", "max"] = "min"
     trial: str | None = None  # a function that finds the fastest way to train on a card; see docs/tasks.md
+    conditions: tuple[str, ...] = ()  # parameters across which scores cannot be ranked, such as the target

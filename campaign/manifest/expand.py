@@ -313,6 +313,7 @@ class Cells:
         )
         group = Group(self.name, spec.task or "", grid, metric, goal or "min", **shown)
         group.select, group.select_goal, group.env = select, select_goal or "min", spec.env
+        group.conditions = [axis for axis in grid if declared and axis in declared.conditions]
         if group.search:
             group.search["seed"] = spec.sample_seed
         elif group.best_of:

@@ -99,14 +99,14 @@ def ranked(group: Group, runs: Iterable[RunRecord]) -> list[Scored]:
 def kept_apart(group: Group, groups: Iterable[Group]) -> list[str]:
     """The axes at each point of which a group has its own ranking: an error in °C is no rival of one in hPa.
 
-    They are the axes beside `compare`, or else those at each value of which `best_of` picks.
+    They are the axes beside `compare`, or else the task's conditions and those that `best_of` picks within.
     """
     drawn = group.search["space"] if group.search else ()
     axes = [axis for axis in group.grid if axis not in group.average_over and axis not in drawn]
     if group.compare in axes:
         return [axis for axis in axes if axis != group.compare]
     shared = {axis for each in groups if each.best_of == group.name for axis in shared_axes(each, group)}
-    return [axis for axis in axes if axis in shared]
+    return [axis for axis in axes if axis in shared or axis in group.conditions]
 
 
 def rankings(groups: Mapping[str, Group], name: str, runs: Iterable[RunRecord]) -> dict[str, list[Scored]]:

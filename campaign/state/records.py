@@ -141,6 +141,7 @@ class Group:
     search: dict[str, Any] | None = None  # trials, sampler, prune, space and seed
     best_of: str | None = None  # the group whose winner gives its runs their parameters
     inherits: list[str] = field(default_factory=list)  # those parameters
+    conditions: list[str] = field(default_factory=list)  # axes that its task's scores are not ranked across
 
     @property
     def pruned_by(self) -> str | None:

@@ -93,9 +93,19 @@ class SameDayParams(CityParams):
 
 
 forecast = Task(
-    "campaign_jobs.cities.train:forecast", params=ForecastParams, metric="test_r2", goal="max", trial=TRIAL
+    "campaign_jobs.cities.train:forecast",
+    params=ForecastParams,
+    metric="test_r2",
+    goal="max",
+    trial=TRIAL,
+    conditions=("city", "target"),
 )
 # A task of its own, so that no group can rank it with forecasts.
 same_day = Task(
-    "campaign_jobs.cities.train:same_day", params=SameDayParams, metric="test_r2", goal="max", trial=TRIAL
+    "campaign_jobs.cities.train:same_day",
+    params=SameDayParams,
+    metric="test_r2",
+    goal="max",
+    trial=TRIAL,
+    conditions=("city", "target"),
 )

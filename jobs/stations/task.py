@@ -242,5 +242,9 @@ def trial(run: Trial) -> dict[str, Any]:
 
 
 _TRAIN, _TRIAL = "campaign_jobs.stations.train", f"{__name__}:trial"
-regression = Task(f"{_TRAIN}:regression", RegressionParams, "test_mae", trial=_TRIAL)
-detection = Task(f"{_TRAIN}:detection", StationParams, "test_pr_auc", "max", trial=_TRIAL)
+regression = Task(
+    f"{_TRAIN}:regression", RegressionParams, "test_mae", trial=_TRIAL, conditions=("data", "target")
+)
+detection = Task(
+    f"{_TRAIN}:detection", StationParams, "test_pr_auc", "max", trial=_TRIAL, conditions=("data",)
+)

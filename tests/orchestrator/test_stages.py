@@ -191,6 +191,15 @@ def test_top_ranks_each_condition_apart(project):
     cells = json.loads(project.last.stdout)["cells"]
     assert [(cell["rank"], cell["score"]) for cell in cells] == [(1, 1), (2, 2), (1, 10), (2, 20)]
     assert "main, unit=10, by loss (lower is better)" in project("top")
+    project.write("declared.py", """
+        from campaign import Params, Task
+        class Settings(Params):
+            x: int
+            unit: int
+        task = Task("tasks:fit", Settings, conditions=("unit",))
+    """)  # fmt: skip
+    project.manifest(seeds="1", group={"task": "declared:task", "grid": {"x": [2], "unit": [1, 10]}})
+    assert "for each of 2 conditions" in project.local()
 
 
 def test_a_declared_task_gets_the_defaults_that_suit_what_was_drawn(project):
