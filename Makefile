@@ -38,6 +38,7 @@ chaos: $(ENV)
 bench: $(ENV)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
 	PYTHONPATH=tests $(BIN)/python benchmarks/orchestrator.py
+	PYTHONPATH=tests $(BIN)/python benchmarks/neighbour.py
 
 bench-search: $(ENV)
 	$(BIN)/python benchmarks/search.py $(ARGS)

@@ -223,7 +223,7 @@ def flat(project, runs, seconds=1, long=40):
     return runs
 
 
-def staged(project, trials=60, seeds=10, seconds=5):
+def staged(project, trials=60, seeds=10, seconds=3):
     """Prepare, search, train the winner's seeds and evaluate those, under a cap of five jobs."""
     project.cluster.cap(5)
     search = {"trials": trials, "space": {"x": {"uniform": [0, 1]}}}
@@ -335,10 +335,10 @@ def weather(cluster, kind, arguments):
     if arguments.break_claims:
         break_claims(project)
     if kind == "flat":
-        runs, kinds = flat(project, arguments.runs), ROUND
-    else:
-        runs, kinds = staged(project), [name for name in ROUND if name != "redo"]
-    harm, applied = storm(project, runs, arguments.seed, kinds)
+        runs, kinds, rounds = flat(project, arguments.runs), ROUND, None
+    else:  # three workers get little done in a storm that never lets up
+        runs, kinds, rounds = staged(project), [name for name in ROUND if name != "redo"], 2
+    harm, applied = storm(project, runs, arguments.seed, kinds, rounds)
     counts = Counter(line.what for line in log_of(project))
     print(f"{cluster('sinfo', '-V')}, {kind}: {runs} runs in {time.monotonic() - began:.0f} s")
     print("  Faults:", ", ".join(f"{name} {count}" for name, count in sorted(applied.items())))

@@ -103,8 +103,8 @@ class Loop:
         """Notice that the allocation is ending, and have the runs save their work."""
         left = self.allocation.left(confirm=not self.leaving)
         if not self._signalled and (self.wakeup.received & STOP_SIGNALS or self.allocation.abandoned):
-            self._signalled = True
             reason = self.allocation.why_signalled(self.store.folder)
+            self._signalled = True
             self._announce(reason, self.allocation.grace() + SIGNAL_GRACE)
         elif not self.leaving and left < self.allocation.warning:
             self._announce(JobState.TIMEOUT, left - HAND_OVER)
