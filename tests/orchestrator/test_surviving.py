@@ -258,6 +258,7 @@ def test_a_preempted_model_ends_with_the_same_bits(user):
         "stride": 41,
         "max_epochs": 8,
         "width": 16,
+        "device": "cpu",  # the test cluster's cards are only names
     }
     user.manifest(
         seeds="42", group={"task": "stations.regression", "metric": "test_mae"}, params=params, retries=0
