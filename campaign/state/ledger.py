@@ -97,7 +97,15 @@ class Ledger:
 
     def _connect(self) -> None:
         self._database = sqlite3.connect(":memory:")
-        self._engine = sql.create_engine("sqlite://", creator=lambda: self._database, poolclass=StaticPool)
+        # Most values are tiny or empty, and `json.loads` and `dumps` would spend their time around them.
+        decode, encode = json.JSONDecoder().raw_decode, json.JSONEncoder().encode
+        self._engine = sql.create_engine(
+            "sqlite://",
+            creator=lambda: self._database,
+            poolclass=StaticPool,
+            json_deserializer=lambda text: {} if text == "{}" else [] if text == "[]" else decode(text)[0],
+            json_serializer=lambda value: "{}" if value == {} else "[]" if value == [] else encode(value),
+        )
 
     def _load(self) -> None:
         with _unlocked(self.path, "ro") as file:
@@ -105,8 +113,9 @@ class Ledger:
         with self._engine.connect() as connection:
 
             def rows(table: sql.Table) -> Iterator[dict[str, Any]]:
-                names = table.columns.keys()
-                return (dict(zip(names, row, strict=True)) for row in connection.execute(table.select()))
+                names = [sys.intern(str(column.name)) for column in table.columns]  # quicker as keywords
+                batches = connection.execute(table.select()).partitions(BATCH)
+                return (dict(zip(names, row, strict=True)) for batch in batches for row in batch)
 
             version = connection.exec_driver_sql("PRAGMA user_version").scalar()
             if not version:

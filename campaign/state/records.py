@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import operator
 import typing
 from collections.abc import Callable
-from dataclasses import dataclass, field, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass
 from enum import EnumType, StrEnum
 from typing import Any, TypeVar
 
@@ -364,11 +365,18 @@ def _converters(kind: type) -> list[tuple[str, Callable[[Any], Any]]]:
     return found
 
 
+@functools.cache
+def _fields(kind: type) -> tuple[int, Callable[[dict[str, Any]], Any]]:
+    names = [each.name for each in fields(kind)]
+    return len(names), operator.itemgetter(*names)
+
+
 def build(kind: type[Record], values: dict[str, Any]) -> Record:
     """A record from stored fields. A later release may add some, while a worker of this one still runs."""
-    try:
-        record = kind(**values)
-    except TypeError:
+    count, in_order = _fields(kind)  # type: ignore[arg-type]
+    try:  # by position where all are given, since matching keywords takes time by the square of their number
+        record = kind(*in_order(values)) if len(values) == count > 1 else kind(**values)
+    except (TypeError, KeyError):
         record = kind(**{name: value for name, value in values.items() if hasattr(kind, name)})
     for name, convert in _converters(kind):  # type: ignore[arg-type]
         if name in values:

@@ -46,11 +46,12 @@ def remaining(campaign: Campaign, runs: list[RunRecord]) -> Estimate | None:
         return run.group, repr([run.params.get(axis) for axis in campaign.groups[run.group].grid])
 
     for run in timed:
-        useful = [each for each in run.attempts if each.advanced or each is run.attempts[-1]]
         for total in (totals[cell(run)], totals[run.group]):
             total[0] += 1
-            total[1] += sum(each.seconds for each in useful)
-            total[2] += sum(each.seconds * each.gpus for each in useful)
+            for each in run.attempts:
+                if each.advanced or each is run.attempts[-1]:
+                    total[1] += (seconds := each.seconds)
+                    total[2] += seconds * each.gpus
     left, gpu_seconds, now = [], 0.0, time.time()
     for run in unfinished:
         if known := totals.get(cell(run)) or totals.get(run.group):
