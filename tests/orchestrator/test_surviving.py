@@ -250,6 +250,7 @@ def test_a_run_survives_the_failure_of_its_node(on):
     assert user.outcomes() == [("succeeded", 2, "node_failure")]
 
 
+@pytest.mark.long
 def test_a_preempted_model_ends_with_the_same_bits(user):
     params = {
         "data": "builtin:synthetic",

@@ -79,6 +79,7 @@ def test_each_manifest_in_the_manual_is_valid(project, page, text):
     assert json.loads(project.last.stdout)["runs"]
 
 
+@pytest.mark.long
 def test_the_demo_trains_every_model_and_says_that_it_is_synthetic(tmp_path):
     project = Project(tmp_path)
     recipe = subprocess.check_output(
