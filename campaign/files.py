@@ -186,6 +186,12 @@ def digest(value: object, length: int = 12) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:length]
 
 
+def under(*tops: Path) -> Iterator[Path]:
+    """The files in some folders, at any depth. Linked folders, such as a user's data, are left out."""
+    for top in tops:
+        yield from (Path(each, name) for each, _, names in os.walk(top) for name in names)
+
+
 def _encloses(folder: Path, root: Path) -> bool:
     if not folder.is_symlink():
         return False

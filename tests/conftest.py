@@ -1,4 +1,5 @@
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -52,6 +53,18 @@ def clusters(unavailable):
 def project(tmp_path):
     """A user's folder, on a machine where Slurm does not answer."""
     return Project(tmp_path)
+
+
+@pytest.fixture
+def disk(project, unavailable):
+    """The project's state folder, on a file system of 4 MB."""
+    path = project.path / "runs"
+    path.mkdir()
+    mount = ["mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", path]
+    if subprocess.run(mount, capture_output=True).returncode:
+        unavailable("mounting a small file system needs root")
+    yield path
+    subprocess.run(["umount", "--lazy", path])
 
 
 @pytest.fixture

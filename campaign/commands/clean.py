@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from campaign import api, units
+from campaign import api, files, units
 from campaign.commands import options
 from campaign.errors import InputError
 from campaign.state import scores, selection, space
@@ -54,7 +54,7 @@ def command(
         *(space.set_aside(folder) if aside else []),
         *([folder.cache] if cache and folder.cache.exists() else []),
     ]
-    inside = list(space.files_in(*trees))
+    inside = list(files.under(*trees))
     freed = space.size([*doomed, *inside])
     for path in doomed:
         path.unlink()
@@ -76,12 +76,10 @@ def _show(folder: Folder, spare: list[Path]) -> None:
         )
         for pattern in sorted(sizes, key=lambda pattern: -sizes[pattern])[:LISTED_NAMES]
     ]
-    rows.append(
-        (space.size(space.files_in(*space.set_aside(folder))), "folders that were set aside", "--aside")
-    )
-    total = space.size(space.files_in(folder.path))
+    rows.append((space.size(files.under(*space.set_aside(folder))), "folders that were set aside", "--aside"))
+    total = space.size(files.under(folder.path))
     rows.append((total - sum(row[0] for row in rows), "scores, logs, frozen code and all else", ""))
-    rows.append((space.size(space.files_in(folder.cache)), "the cache, beside all campaigns", "--cache"))
+    rows.append((space.size(files.under(folder.cache)), "the cache, beside all campaigns", "--cache"))
     click.echo(f"{folder.path} takes {units.size(total)}.")
     for size, what, option in rows:
         if size:

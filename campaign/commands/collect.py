@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import os
 import shutil
 import sys
@@ -31,8 +30,6 @@ def command(name: str | None, others: tuple[str, ...]) -> None:
     """
     # The matrices are small, and a login node's many cores are not ours to fill.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
-    # The libraries load many objects that never die, and by default each search for garbage visits them.
-    gc.set_threshold(100_000)
     from campaign.api import read
     from campaign.report.build import write
 

@@ -41,10 +41,9 @@ def written(folder: Folder, run: str) -> Iterator[Path]:
                 {os.path.normpath(root / name) for name in line["files"]},
                 listing.stat().st_mtime_ns,
             )
-    for top in (folder.run_dir(run), folder.work(run)):
-        for path in (Path(each, name) for each, _, names in os.walk(top) for name in names):
-            if not path.is_symlink() and (str(path) not in copies or path.stat().st_mtime_ns > since):
-                yield path
+    for path in files.under(folder.run_dir(run), folder.work(run)):
+        if not path.is_symlink() and (str(path) not in copies or path.stat().st_mtime_ns > since):
+            yield path
 
 
 def matches(path: Path, pattern: str) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,12 +9,6 @@ from campaign.state import scores
 from campaign.state.campaign import Campaign
 from campaign.state.folder import PLACED, Folder
 from campaign.state.records import RunRecord, State
-
-
-def files_in(*tops: Path) -> Iterator[Path]:
-    """Links are not followed: they lead to the user's data."""
-    for top in tops:
-        yield from (Path(each, name) for each, _, names in os.walk(top) for name in names)
 
 
 def size(paths: Iterator[Path] | list[Path]) -> int:

@@ -8,13 +8,13 @@ from __future__ import annotations
 import functools
 import hashlib
 import importlib.util
-import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from campaign import files
 from campaign.state.campaign import Campaign
 from campaign.state.folder import Folder
 from campaign.state.records import Recipe, RunRecord, Source, State
@@ -40,8 +40,7 @@ def source(folder: Folder, sources: Mapping[str, Source], version: str) -> Sourc
     if version in sources:
         return sources[version]
     top = folder.code(version)
-    paths = (Path(each, name) for each, _, names in os.walk(top) for name in names)
-    copied = sorted(path for path in paths if not path.is_symlink() and path.suffix != ".pyc")
+    copied = sorted(path for path in files.under(top) if not path.is_symlink() and path.suffix != ".pyc")
     return Source(version, {str(path.relative_to(top)): content_hash(path.read_bytes()) for path in copied})
 
 

@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from campaign import files
 from campaign.state import verdict, versions
 from campaign.state.records import Source
 from campaign.worker.reading import Watcher
-from campaign.worker.workspace import Workspace, files_under
+from campaign.worker.workspace import Workspace
 
 
 @dataclass
@@ -41,7 +42,7 @@ class Surroundings:
         for space in self.spaces:
             space.enter()
         for member in self.members:
-            left = [] if member.first else list(files_under(member.dir))
+            left = [] if member.first else list(map(str, files.under(member.dir)))
             left += member.workspace.left_before if member.workspace else []
             self._saved.append({path for path in left if not verdict.NOT_CHECKPOINTS.fullmatch(path)})
         folders = {os.path.dirname(path) for saved in self._saved for path in saved}

@@ -12,7 +12,6 @@ import functools
 import io
 import os
 import shutil
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -44,11 +43,6 @@ class Template:
 def _read(path: Path) -> tuple[bytes, int]:
     with path.open("rb") as file:
         return file.read(), os.fstat(file.fileno()).st_mode & 0o777
-
-
-def files_under(top: Path) -> Iterator[str]:
-    for folder, _, names in os.walk(top):
-        yield from (os.path.join(folder, name) for name in names)
 
 
 class Workspace:
@@ -167,7 +161,7 @@ class Workspace:
                 self.root.parent.mkdir(parents=True, exist_ok=True)
                 aside.rename(self.root)
         self.top.mkdir(exist_ok=True)
-        self.left_before = list(files_under(self.top))
+        self.left_before = list(map(str, files.under(self.top)))
 
     def changed_links(self) -> list[str]:
         """The shared files that were written meanwhile, by this run or by anyone."""

@@ -391,30 +391,21 @@ def test_a_result_is_recovered_when_its_journal_was_torn(project):
     project.each_ran_once(1)
 
 
-def test_a_full_disk_loses_no_result(project, unavailable):
-    disk = project.path / "runs"
-    disk.mkdir()
-    if subprocess.run(
-        ["mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", disk], capture_output=True
-    ).returncode:
-        unavailable("mounting a small file system needs root")
-    try:
-        project.tasks(
-            "def large(run):\n    gated(run)\n    note(run, 'done')\n    return {f'm{n}': n for n in range(999)} | {'loss': 1}"
-        )
-        project.manifest("large", "1..3", retries=0)
-        submit = project.spawn("submit", "study.yaml", "--local", "--workers", "1")
-        project.started(1)
-        with pytest.raises(OSError, match="No space"):
-            (disk / "filler").write_bytes(b"x" * 5_000_000)
-        project.write("go", "")
-        until(lambda: project.executions("done"))
-        assert "running" in project("status")
-        (disk / "filler").unlink()
-        assert submit.wait() == 0
-        project.each_ran_once(3)
-    finally:
-        subprocess.run(["umount", "--lazy", disk])
+def test_a_full_disk_loses_no_result(project, disk):
+    project.tasks(
+        "def large(run):\n    gated(run)\n    note(run, 'done')\n    return {f'm{n}': n for n in range(999)} | {'loss': 1}"
+    )
+    project.manifest("large", "1..3", retries=0)
+    submit = project.spawn("submit", "study.yaml", "--local", "--workers", "1")
+    project.started(1)
+    with pytest.raises(OSError, match="No space"):
+        (disk / "filler").write_bytes(b"x" * 5_000_000)
+    project.write("go", "")
+    until(lambda: project.executions("done"))
+    assert "running" in project("status")
+    (disk / "filler").unlink()
+    assert submit.wait() == 0
+    project.each_ran_once(3)
 
 
 def test_rerun_says_whether_the_result_is_identical(project):

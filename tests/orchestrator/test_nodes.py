@@ -174,26 +174,17 @@ def test_a_stale_file_handle_harms_neither_worker_nor_run(project, call):
 
 
 @pytest.mark.parametrize("ending", ["|| exit 1", "; exit 0"])
-def test_a_full_disk_costs_a_command_no_retry(project, unavailable, ending):
-    disk = project.path / "runs"
-    disk.mkdir()
-    if subprocess.run(
-        ["mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", disk], capture_output=True
-    ).returncode:
-        unavailable("mounting a small file system needs root")
-    try:
-        project.write("train.sh", f"""
-            [ $CAMPAIGN_ATTEMPT = 2 ] || cat /dev/zero > $CAMPAIGN_PROJECT_DIR/runs/filler
-            echo '{{"loss": 1}}' > $CAMPAIGN_RUN_DIR/metrics.json {ending}
-        """)  # fmt: skip
-        project.manifest(["sh", "train.sh"], "1", retries=0)
-        submit = project.spawn("submit", "study.yaml", "--local")
-        until(lambda: any('"outcome": "' in each.read_text() for each in project.state.glob("journals/*")))
-        (disk / "filler").unlink()
-        assert submit.wait() == 0
-        assert project.outcomes() == [("succeeded", 2, "error")]
-    finally:
-        subprocess.run(["umount", "--lazy", disk])
+def test_a_full_disk_costs_a_command_no_retry(project, disk, ending):
+    project.write("train.sh", f"""
+        [ $CAMPAIGN_ATTEMPT = 2 ] || cat /dev/zero > $CAMPAIGN_PROJECT_DIR/runs/filler
+        echo '{{"loss": 1}}' > $CAMPAIGN_RUN_DIR/metrics.json {ending}
+    """)  # fmt: skip
+    project.manifest(["sh", "train.sh"], "1", retries=0)
+    submit = project.spawn("submit", "study.yaml", "--local")
+    until(lambda: any('"outcome": "' in each.read_text() for each in project.state.glob("journals/*")))
+    (disk / "filler").unlink()
+    assert submit.wait() == 0
+    assert project.outcomes() == [("succeeded", 2, "error")]
 
 
 @pytest.mark.long
