@@ -181,8 +181,8 @@ class Searches:
 
 
 def _rounded(value: float, low: float, high: float) -> float:
-    """Few enough digits to read and to type, and enough for the width of the range."""
+    """Few enough digits to type, and enough that trials which crowd round an optimum stay apart."""
     if isinstance(value, int):
         return value
-    digits = 4 + max(0, math.ceil(math.log10(max(abs(low), abs(high)) / (high - low))))
+    digits = 6 + max(0, math.ceil(math.log10(max(abs(low), abs(high)) / (high - low))))
     return min(max(float(f"{value:.{digits}g}"), low), high)
