@@ -10,7 +10,7 @@ import json
 import os
 import shutil
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -77,6 +77,7 @@ def submit(
     from campaign.scheduling.rescoring import rescore
     from campaign.slurm.script import check_folder
     from campaign.state import versions
+    from campaign.state.ledger import writing
 
     request = Request("manifest", os.getcwd(), list(sets), site, local)
     if isinstance(manifest, Mapping):
@@ -93,14 +94,12 @@ def submit(
     asking.join()
     if has_slurm:
         prepared.tables = _ask_for_limits() if dry_run else limits.tables()
-    selected: set[str] = set()
+    asked_for: set[str] = set()
 
     def propose(store: Reader, view: View) -> planning.Proposal:
+        nonlocal asked_for
         campaign, rescored = store.campaign, rescore(store, plan)
-        for run in plan.runs if only else []:
-            run.state = campaign.runs.get(run.id, run).state
-        selected.clear()
-        selected.update(planning.with_needs(plan, selection.select(plan.runs, only)))
+        selected = planning.selected(campaign, plan, only)
 
         def outdated(runs: list[RunRecord]) -> versions.Outdated:
             return versions.outdated(
@@ -114,7 +113,7 @@ def submit(
             "aliases": plan.aliases,
             "notify": prepared.manifest.notify or [],
         }
-        selected.update(proposal.order.redo)
+        asked_for = selected.union(proposal.order.redo)
         if (proposal.order.recipes or proposal.order.keep) and not dry_run:
             prepared.save_code()
         proposal.notes += [*rescored, *prepared.notes]
@@ -127,7 +126,7 @@ def submit(
         earlier.adopt(reader.campaign, plan)
         proposal = propose(reader, view)
         reader.order(proposal.order)
-        runs = [run for run in reader.campaign.current() if run.id in selected]
+        runs = [run for run in reader.campaign.current() if run.id in asked_for]
         if not quiet:
             preview(reader, prepared, runs, proposal.notes)
         return Submitted(folder.path, runs)
@@ -142,7 +141,7 @@ def submit(
             if store.last_order:
                 with files.replacing(folders.home() / ".last") as last:
                     last.write_text(folder.name, encoding="utf-8")
-        return finish(store, [run for run in store.campaign.current() if run.id in selected], local, wait)
+        return finish(store, [run for run in store.campaign.current() if run.id in asked_for], local, wait)
 
 
 def restart(
@@ -159,6 +158,7 @@ def restart(
     """Start runs again with today's code: the failed and cancelled ones, or with `redo` all, from scratch."""
     from campaign.scheduling import decisions, ordering, planning
     from campaign.scheduling.restarting import Restart
+    from campaign.state.ledger import writing
 
     with writing(folders.find(name)) as store:
         campaign, again = store.campaign, Restart(store, sets, site, local)
@@ -224,35 +224,10 @@ def finish(store: Writer, runs: list[RunRecord], local: bool, wait: bool) -> Sub
     return Submitted(store.folder.path, runs, succeeded and not notices.unreported(store.campaign, runs))
 
 
-@contextlib.contextmanager
-def writing(folder: Folder) -> Iterator[Writer]:
-    """A campaign to change. Its ledger is brought up to date afterwards."""
-    from campaign.state.ledger import Ledger
-
-    store = Writer(folder)
-    ledger = Ledger(store)
-    try:
-        yield store
-    finally:
-        store.close()
-        store.refresh()
-        ledger.save()
-
-
-def replay(folder: Folder, save: bool = True) -> Reader:
-    """A campaign as its files have it. Nothing is written but the ledger, and that only where we may."""
-    from campaign.state.ledger import Ledger
-
-    store = Reader(folder)
-    ledger = Ledger(store)
-    if save:
-        ledger.save()
-    return store
-
-
 def observe(folder: Folder, save: bool = True) -> tuple[Reader, View]:
     """The same, checked against Slurm unless all has ended."""
     from campaign.scheduling.reconcile import View, reconcile
+    from campaign.state.ledger import replay
 
     store = replay(folder, save)
     going = store.campaign.has_work() or store.campaign.open_attempts()

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 VAGUE = {"none", "null", "true", "false", "yes", "no", "on", "off", "default", "auto", "all"}
 TIME = re.compile(r"(?:([0-9]{1,4})-)?([0-9]{1,7})(?::([0-9]{1,2}))?(?::([0-9]{1,2}))?")
 MEMORY = re.compile(r"([0-9]{1,9}(?:\.[0-9]+)?) ?(?:([KMGT])I?B?)?")
+_spell = json.JSONEncoder(ensure_ascii=False, default=str).encode
 
 
 def seconds(text: str) -> int | None:
@@ -40,13 +41,19 @@ def span(total: float) -> str:
     return f"{total / 60:.0f} min" if total < 6000 else f"{total / 3600:.1f} h"
 
 
+def noun_for(amount: int, noun: str, plural: str = "") -> str:
+    return noun if amount == 1 else plural or noun + "s"
+
+
 def count(amount: int, noun: str, plural: str = "") -> str:
-    return f"{amount:,} {noun if amount == 1 else plural or noun + 's'}"
+    return f"{amount:,} {noun_for(amount, noun, plural)}"
 
 
 def label(value: object) -> str:
     """A parameter's value as the manifest would spell it."""
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+    if isinstance(value, str):
+        return value
+    return str(value) if type(value) is int else _spell(value)  # JSON is slow to start, for 100,000 of them
 
 
 def cell_name(point: Mapping[str, object], separator: str = " / ") -> str:

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import click
 
-from campaign import api, units
+from campaign import units
 from campaign.commands import options
 from campaign.scheduling import queue
 from campaign.scheduling.lease import lease
@@ -11,6 +11,7 @@ from campaign.slurm import client
 from campaign.slurm.client import SlurmError
 from campaign.state import selection
 from campaign.state.folder import find
+from campaign.state.ledger import writing
 from campaign.state.orders import Order
 from campaign.state.records import State
 from campaign.state.store import Writer
@@ -28,7 +29,7 @@ def command(name: str | None, only: tuple[str, ...]) -> None:
     Example:
       campaign cancel full --only model=clcrn
     """
-    with api.writing(find(name)) as store:
+    with writing(find(name)) as store:
         _cancel(store, only)
 
 

@@ -2,7 +2,6 @@ from __future__ import annotations
 
 import re
 import shutil
-from collections import defaultdict
 from pathlib import Path
 
 import click
@@ -11,7 +10,8 @@ from campaign import api, files, units
 from campaign.commands import options
 from campaign.errors import InputError
 from campaign.state import scores, selection, space
-from campaign.state.folder import Folder, find
+from campaign.state.folder import Folder, campaigns, find
+from campaign.state.grouping import grouped
 from campaign.state.selection import printable
 
 LISTED_NAMES = 8
@@ -46,7 +46,7 @@ def command(
     if not (patterns or aside or cache):
         _show(folder, spare)
         return
-    for other in (Folder(orders.parent) for orders in folder.path.parent.glob("*/orders") if cache):
+    for other in campaigns(folder.path.parent) if cache else []:
         if api.observe(other)[0].campaign.has_work():
             raise InputError(f"Nothing was deleted: {other.name} is unfinished, and may be using the cache.")
     doomed = [path for path in spare if any(scores.matches(path, pattern) for pattern in patterns)]
@@ -64,9 +64,8 @@ def command(
 
 
 def _show(folder: Folder, spare: list[Path]) -> None:
-    by_pattern = defaultdict(list)
-    for path in spare:  # epoch=3.ckpt and epoch=4.ckpt are one kind
-        by_pattern[re.sub(r"[0-9]+", "*", re.sub(r"[][*?]", "?", path.name))].append(path)
+    # epoch=3.ckpt and epoch=4.ckpt are one kind.
+    by_pattern = grouped(spare, lambda path: re.sub(r"[0-9]+", "*", re.sub(r"[][*?]", "?", path.name)))
     sizes = {pattern: space.size(paths) for pattern, paths in by_pattern.items()}
     rows = [
         (

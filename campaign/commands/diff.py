@@ -4,10 +4,11 @@ from collections import Counter
 
 import click
 
-from campaign import api, units
+from campaign import units
 from campaign.commands import options
 from campaign.state import versions
 from campaign.state.folder import find
+from campaign.state.ledger import replay
 from campaign.state.selection import printable
 
 
@@ -22,7 +23,7 @@ def command(name: str | None) -> None:
     Example:
       campaign diff full
     """
-    store = api.replay(find(name))
+    store = replay(find(name))
     campaign = store.campaign
     results = Counter(run.attempts[-1].code for run in campaign.current() if run.metrics)
     recipes = {recipe.code: recipe for recipe in campaign.recipes.values()}

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from campaign.api import replay
 from campaign.errors import InputError
 from campaign.state import selection
 from campaign.state.folder import campaigns, find
+from campaign.state.ledger import replay
 from campaign.state.records import RunRecord
 from campaign.state.store import Reader
 

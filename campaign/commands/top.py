@@ -9,6 +9,7 @@ from campaign import api, units
 from campaign.commands import options
 from campaign.state import ranking
 from campaign.state.folder import Folder, find
+from campaign.state.grouping import by_group
 from campaign.state.records import Group
 from campaign.state.selection import printable
 
@@ -30,11 +31,10 @@ def command(name: str | None, count: int, as_json: bool) -> None:
       campaign top sweep
     """
     store, _ = api.observe(find(name))
-    groups, runs = store.campaign.groups, store.campaign.current()
+    groups, runs = store.campaign.groups, by_group(store.campaign.current())
     cells: list[dict[str, Any]] = []
     for group in groups.values():
-        members = [run for run in runs if run.group == group.name]
-        for where, best in ranking.rankings(groups, group.name, members).items():
+        for where, best in ranking.rankings(groups, group.name, runs[group.name]):
             rows = [_row(store.folder, group, rank, each) for rank, each in enumerate(best[:count], 1)]
             cells += rows
             if not as_json:

@@ -210,9 +210,8 @@ class Prepared:
     def recipe(self, run: RunRecord) -> Recipe:
         """How a run would execute if it were started now."""
         spec = self.manifest.groups[run.group]
-        special = [
-            each.resources for each in checks.matching(spec, run.params) if each.resources.model_fields_set
-        ]
+        matching = checks.matching(spec, run.params) if spec.overrides else []
+        special = [each.resources for each in matching if each.resources.model_fields_set]
         key = run.group, repr(special)
         if key not in self._recipes:
             self._recipes[key] = self._recipe(

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import graphlib
-from collections import defaultdict
 
 from campaign.errors import suggest
 from campaign.manifest import marks
 from campaign.manifest.document import Document
 from campaign.manifest.schema import GroupSpec, Manifest
+from campaign.state.grouping import grouped, place
 from campaign.state.records import RunRecord
 
 MOST_NEEDS = 2_000_000  # pairs of runs, in one group
@@ -50,18 +50,12 @@ def needed(
     """For each run, those of another group that agree with it on the axes that both have, and on the seed."""
     axes = [axis for axis in spec.axes if axis in its.axes]
     used = {mark for word in spec.words for mark in marks.names(word)}
-
-    def place(run: RunRecord) -> str:
-        return repr([run.params.get(axis) for axis in axes])
-
-    by_place, by_seed = defaultdict(list), defaultdict(list)
-    for run in theirs:
-        by_place[place(run)].append(run)
-        by_seed[place(run), run.seed].append(run)
+    by_place = grouped(theirs, lambda run: place(run, axes))
+    by_seed = grouped(theirs, lambda run: (place(run, axes), run.seed))
     found, key = [], ("groups", name, "needs")
     for run in runs:
-        every = by_place[place(run)]
-        same_seed = [] if f"{other}.dirs" in used else by_seed[place(run), run.seed]
+        every = by_place[place(run, axes)]
+        same_seed = [] if f"{other}.dirs" in used else by_seed[place(run, axes), run.seed]
         found.append(same_seed or every)
         which = ", ".join(
             [*(f"{axis}={marks.text(run.params.get(axis))}" for axis in axes), f"seed={run.seed}"]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -15,7 +15,8 @@ from campaign.report import stats
 from campaign.report.grid import GREY, PALETTE, Cell, colours, settings
 from campaign.report.ranking import Entrant, Ranking, judge
 from campaign.report.study import Benchmark, Rival, Study, averaged
-from campaign.report.words import listed, numbers, spans
+from campaign.report.words import listed, numbers, seeds_named
+from campaign.state.grouping import grouped
 from campaign.state.ranking import Metric, criterion, is_lost, kept_apart, ranked, value_of
 from campaign.state.records import Attempt, Group, RunRecord, State
 from campaign.state.results import Results
@@ -64,14 +65,36 @@ class Analysis:
     @cached_property
     def summaries(self) -> dict[tuple[Cell, str], stats.Summary]:
         keys = [(cell, metric) for cell in self.cells for metric in self.metrics]
-        samples = [list(cell.values(metric).values()) for cell, metric in keys]
+        samples = [list(self.values(cell, metric).values()) for cell, metric in keys]
         return dict(zip(keys, stats.summarise_all(samples), strict=True))
 
     def summary(self, cell: Cell) -> stats.Summary:
         return self.summaries[cell, self.metric] if self.metric else stats.Summary(0)
 
-    def values(self, cell: Cell) -> dict[int, float]:
-        return cell.values(self.metric) if self.metric else {}
+    def values(self, cell: Cell, metric: Metric | None = None) -> dict[int, float]:
+        """The finite values by seed. Those of the group's own metric are at hand."""
+        return self._own_values[cell] if metric in (None, self.metric) else cell.values(metric or "")
+
+    @cached_property
+    def _own_values(self) -> dict[Cell, dict[int, float]]:
+        return {cell: cell.values(self.metric) if self.metric else {} for cell in self.cells}
+
+    @cached_property
+    def lost(self) -> dict[Cell, str]:
+        """The cells with seeds that ran to their end and gave no score, each with those seeds in words."""
+        return {cell: why for cell in self.cells if (why := _lost(cell, self.metric or ""))}
+
+    @cached_property
+    def gaps(self) -> dict[Cell, str]:
+        """The same for the cells that lack any result. A pruned trial lacks none: it was meant to stop."""
+        kept = ([run for run in cell.runs if not run.pruned] for cell in self.cells)
+        texts = (missing(runs, self.metric) for runs in kept)
+        return {cell: why for cell, why in zip(self.cells, texts, strict=True) if why}
+
+    @cached_property
+    def mixed(self) -> dict[Cell, dict[str, dict[str, list[RunRecord]]]]:
+        """By cell, each kind of origin in which its results differ, with the runs of each version."""
+        return {cell: _origins(cell) for cell in self.cells}
 
     def benchmark(self, cell: Cell) -> Benchmark | None:
         return self._rivals.get(cell.runs[0].id, (None,))[0]
@@ -79,12 +102,10 @@ class Analysis:
     @cached_property
     def axes(self) -> list[str]:
         """The axes that make a condition. Without `compare`, so do those that choose a study's test set."""
-        apart, tests = (
-            kept_apart(self.planned, self.results.groups.values()),
-            _split(self.cells, self.benchmark),
-        )
+        apart = kept_apart(self.planned, self.results.groups.values())
         if self.planned.compare in self.group.grid:
             return apart
+        tests = grouped(self.cells, self.benchmark).values()
         return [
             axis for axis in self.varied if axis in apart or not any(_varies(axis, some) for some in tests)
         ]
@@ -97,7 +118,7 @@ class Analysis:
     @cached_property
     def conditions(self) -> list[list[Cell]]:
         """The cells that belong side by side."""
-        return _split(self.cells, lambda cell: label(self.condition(cell)))
+        return list(grouped(self.cells, lambda cell: label(self.condition(cell))).values())
 
     def condition(self, cell: Cell) -> dict[str, Any]:
         return {axis: cell.point[axis] for axis in self.axes}
@@ -132,13 +153,14 @@ class Analysis:
             return np.array([list(map(shown, scores)), weights])
 
         palette = colours(self.results)
-        samples = [{seed: shown(value) for seed, value in cell.values(metric).items()} for cell in members]
+        samples = [{seed: shown(x) for seed, x in self.values(cell, metric).items()} for cell in members]
         summaries = stats.summarise_all([list(values.values()) for values in samples])
         found = []
         for cell, values, summary in zip(members, samples, summaries, strict=True):
             rival = self._rivals.get(cell.runs[0].id, (None, None))[1]
             entrant = Entrant(self.who(cell), values, summary, cell, bool(rival and rival.baseline))
-            entrant.lost, entrant.ignored = missing(cell, metric, lost=True), self.ignored.get(cell, "")
+            entrant.lost = self.lost.get(cell, "") if metric == self.metric else _lost(cell, metric)
+            entrant.ignored = self.ignored.get(cell, "")
             entrant.flagged = frozenset(run.seed for run in cell.runs if run.id in self.flags)
             entrant.blocks, entrant.colour = blocks(rival), palette.get(self.key(cell), PALETTE[0])
             found.append(entrant)
@@ -175,9 +197,14 @@ class Analysis:
 
     def winner(self, cells: Sequence[Cell]) -> Cell | None:
         """Of these cells, the one that `top` lists first and that `best_of` takes."""
-        owners = {run.id: cell for cell in cells for run in cell.runs}
-        runs = sorted((run for cell in cells for run in cell.runs), key=lambda run: run.position or 0)
-        return next((owners[best.runs[0].id] for best in ranked(self.group, runs)), None)
+        return min(self._order.keys() & cells, key=self._order.__getitem__, default=None)
+
+    @cached_property
+    def _order(self) -> dict[Cell, int]:
+        owners = {run.id: cell for cell in self.cells for run in cell.runs}
+        scored = ranked(self.group, sorted(self.runs, key=lambda run: run.position or 0))
+        best_first = dict.fromkeys(owners[run.id] for each in scored for run in each.runs)
+        return {cell: at for at, cell in enumerate(best_first)}
 
     @cached_property
     def unscored(self) -> list[str]:
@@ -206,8 +233,8 @@ class Analysis:
             for run in cell.runs
             if (value := value_of(run, self.metric or "")) is not None and math.isfinite(value)
         ]
-        for some in _split(scored, lambda each: label(each[1] | dict.fromkeys([*axes, "seed"]))):
-            alike = _split(some, lambda each: label(each[1] | dict.fromkeys(axes)))
+        for some in grouped(scored, lambda each: label(each[1] | dict.fromkeys([*axes, "seed"]))).values():
+            alike = grouped(some, lambda each: label(each[1] | dict.fromkeys(axes))).values()
             varied = [same for same in alike if len({label(point) for _, point, _ in same}) > 1]
             if varied and all(len({value for *_, value in same}) == 1 for same in varied):
                 yield from (cell for cell, *_ in some)
@@ -246,20 +273,12 @@ def _varies(axis: str, some: Sequence[Cell]) -> bool:
     return len({label(cell.point[axis]) for cell in some}) > 1
 
 
-def _split(items: Sequence[Any], key: Callable[[Any], object]) -> list[list[Any]]:
-    found = defaultdict(list)
-    for item in items:
-        found[key(item)].append(item)
-    return list(found.values())
-
-
 def absence(run: RunRecord, metric: Metric | None) -> str:
     """Why the run gives no value of the metric, or nothing if it does."""
-    if run.state is State.FAILED and run.failure:
-        return f"failed ({run.failure.cause})"
-    if run.state is not State.SUCCEEDED:
-        return run.state.value
-    if run.pruned:
+    if not (result := run.result):
+        failure = run.failure if run.state is State.FAILED else None
+        return f"failed ({failure.cause})" if failure else str(run.state)
+    if result.pruned:
         return "pruned"
     if metric is None:
         return ""
@@ -268,27 +287,29 @@ def absence(run: RunRecord, metric: Metric | None) -> str:
     return "" if math.isfinite(value) else f"reported {value}"
 
 
-def missing(cell: Cell, metric: Metric | None, lost: bool = False) -> str:
-    """'seed 44 failed (timeout); seeds 50, 51 pending'. With `lost`, only the runs that ran to their end."""
+def missing(
+    runs: Iterable[RunRecord], metric: Metric | None, join: Callable[[list[str]], str] = "; ".join
+) -> str:
+    """'seed 44 failed (timeout); seeds 50, 51 pending'."""
     seeds = defaultdict(set)
-    for run in cell.runs:
-        if (why := absence(run, metric)) and (not lost or is_lost(run, metric or "")):
+    for run in runs:
+        if why := absence(run, metric):
             seeds[why].add(run.seed)
-    parts = [f"seed{'s' * (len(each) > 1)} {spans(each)} {why}" for why, each in seeds.items()]
-    return listed(parts) if lost else "; ".join(parts)
+    return join([f"{seeds_named(each)} {why}" for why, each in seeds.items()])
 
 
-def origins(cell: Cell) -> dict[str, dict[str, list[int]]]:
-    """For each kind of origin in which the cell's results differ, the seeds of each version."""
-    found = {}
-    done = [run for run in cell.runs if run.state is State.SUCCEEDED]
-    for kind, version in ORIGINS.items():
-        seeds = defaultdict(list)
-        for run in done:
-            seeds[version(run.attempts[-1])].append(run.seed)
-        if len(seeds) > 1:
-            found[kind] = dict(seeds)
-    return found
+def _lost(cell: Cell, metric: Metric) -> str:
+    runs = [run for run in cell.runs if is_lost(run, metric)]
+    return missing(runs, metric, listed) if runs else ""
+
+
+def _origins(cell: Cell) -> dict[str, dict[str, list[RunRecord]]]:
+    done = [run for run in cell.runs if run.result]
+    return {
+        kind: grouped(done, lambda run: version(run.attempts[-1]))  # noqa: B023
+        for kind, version in ORIGINS.items()
+        if len({version(run.attempts[-1]) for run in done}) > 1
+    }
 
 
 def analyse(results: Results, studies: Mapping[str, Study] | None = None) -> list[Analysis]:

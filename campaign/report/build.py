@@ -29,7 +29,7 @@ from campaign.report.sections import (
     tuning,
 )
 from campaign.report.study import Study
-from campaign.report.words import listed, spans
+from campaign.report.words import listed, seeds_named
 from campaign.state.results import Results
 from campaign.units import cell_name, count, label
 
@@ -43,8 +43,7 @@ def _design(analysis: Analysis) -> Iterator[Block]:
     text = f"The task is {group.task}" if group.task else "The task is a command"
     text += f", with {count(len(analysis.cells), 'trial' if group.search else 'cell')}"
     text += " drawn from the grid" if group.sample and not group.search else ""
-    used = {run.seed for run in analysis.runs}
-    text += f" and seed{'s' * (len(used) > 1)} {spans(used)}."
+    text += f" and {seeds_named({run.seed for run in analysis.runs})}."
     for axis, values in (analysis.planned.grid | (group.search["space"] if group.search else {})).items():
         if isinstance(values, dict):
             [(kind, (low, high))] = values.items()

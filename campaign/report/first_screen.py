@@ -44,7 +44,7 @@ def _what(results: Results, analyses: Sequence[Analysis]) -> str:
         if group.average_over:
             parts.append(f"averaged over {listed(group.average_over)}")
         if analysis in seeds and len(set(seeds.values())) > 1:
-            parts.append("with " * bool(parts) + count(seeds[analysis], "seed"))
+            parts.append(("with " if parts else "") + count(seeds[analysis], "seed"))
         return group.name + (f" ({' '.join(parts)})" if parts else "")
 
     text = f"{count(len(results.runs), 'run')}"

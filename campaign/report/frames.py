@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -10,6 +10,7 @@ import pandas as pd
 from campaign.units import label
 
 Row = tuple[Mapping[str, Any], Sequence[Any]]  # a point of a grid, and a value for each of our columns
+Reading = Callable[[Mapping[str, Any], str], Any]  # of a point on an axis
 
 
 def headings(names: Iterable[str], taken: Iterable[str], prefix: str) -> dict[str, str]:
@@ -43,14 +44,18 @@ def column_with_gaps(values: list[Any]) -> pd.Series[Any]:
 
 def frame(axes: Iterable[str], columns: Sequence[str], rows: Sequence[Row]) -> pd.DataFrame:
     """A table with a column for each axis, followed by our columns."""
-    data = {
-        heading: column([point.get(axis) for point, _ in rows])
-        for axis, heading in headings(axes, [*columns, "group", "metric"], "param").items()
-    }
-    data |= {name: column([row[place] for _, row in rows]) for place, name in enumerate(columns)}
-    return pd.DataFrame(data)
+    return _frame(axes, columns, rows, lambda point, axis: point.get(axis))
 
 
 def spelt(axes: Iterable[str], columns: Sequence[str], rows: Sequence[Row]) -> pd.DataFrame:
     """`frame` for people: a parameter is spelt as in the manifest, never rounded."""
-    return frame(axes, columns, [({axis: label(point[axis]) for axis in point}, row) for point, row in rows])
+    return _frame(axes, columns, rows, lambda point, axis: label(point[axis]) if axis in point else None)
+
+
+def _frame(axes: Iterable[str], columns: Sequence[str], rows: Sequence[Row], value: Reading) -> pd.DataFrame:
+    data = {
+        heading: column([value(point, axis) for point, _ in rows])
+        for axis, heading in headings(axes, [*columns, "group", "metric"], "param").items()
+    }
+    data |= {name: column([row[place] for _, row in rows]) for place, name in enumerate(columns)}
+    return pd.DataFrame(data)

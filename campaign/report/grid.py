@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+import itertools
+from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from campaign.state import ranking
+from campaign.state.grouping import grouped, place
 from campaign.state.ranking import Metric
 from campaign.state.records import Group, RunRecord
 from campaign.state.results import Results
@@ -46,15 +48,12 @@ def settings(results: Results, group: Group) -> list[Cell]:
     found = []
     for runs in ranking.settings(group, (run for run in results.runs if run.group == group.name)):
         # A task may have dropped an axis. Two cells then look alike, but must not be pooled.
-        twins = defaultdict(list)
-        seen: Counter[str] = Counter()
-        for run in runs:
-            seen[key := repr([run.seed, *map(run.params.get, group.average_over)])] += 1
-            twins[seen[key]].append(run)
-        found += [Cell(ranking.condition(group, runs[0]), some) for some in twins.values()]
+        repeats = grouped(runs, lambda run: (run.seed, place(run, group.average_over)))
+        twins = itertools.zip_longest(*repeats.values())
+        found += [Cell(ranking.condition(group, runs[0]), [*filter(None, some)]) for some in twins]
     places = {axis: {label(value): at for at, value in enumerate(group.grid[axis])} for axis in group.grid}
 
-    def place(cell: Cell) -> list[int]:
+    def order(cell: Cell) -> list[int]:
         if (trial := cell.runs[0].trial) is not None:
             return [trial]
         # A task may have resolved a value to one that the grid spells otherwise.
@@ -62,7 +61,7 @@ def settings(results: Results, group: Group) -> list[Cell]:
             places[axis].setdefault(label(value), len(places[axis])) for axis, value in cell.point.items()
         ]
 
-    return sorted(found, key=place)
+    return sorted(found, key=order)
 
 
 def cells(results: Results, group: str) -> list[Cell]:

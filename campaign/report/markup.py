@@ -69,14 +69,19 @@ def csv_cell(value: Any) -> Any:
     return value
 
 
+def _csv_column(series: pd.Series[Any]) -> list[Any]:
+    """`csv_cell` for a whole column. Most hold only numbers, or texts that need no care."""
+    values = series.tolist()
+    if series.dtype in (np.float64, np.int64):
+        return [value if value == value else "" for value in values]
+    if set(map(type, values)) == {str} and not any(map(FORMULA.match, set(values))):
+        return values
+    return [csv_cell(value) for value in values]
+
+
 def csv_text(frame: pd.DataFrame) -> str:
     """Numbers keep all their digits, and a missing value is an empty field."""
-    columns = [
-        [value if value == value else "" for value in series.tolist()]
-        if series.dtype == np.float64
-        else [csv_cell(value) for value in series.tolist()]
-        for _, series in frame.items()
-    ]
+    columns = [_csv_column(series) for _, series in frame.items()]
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(csv_cell(str(name)) for name in frame.columns)

@@ -8,14 +8,13 @@ from typing import Any
 
 import pandas as pd
 
-from campaign.report.analysis import Analysis, analyse, missing, origins
+from campaign.report.analysis import Analysis, analyse, missing
 from campaign.report.comparing import PAIRS, pair_rows
 from campaign.report.frames import Row, column, column_with_gaps, frame, headings
 from campaign.report.stats import Summary
 from campaign.state.records import Attempt, Cause, Outcome
 from campaign.state.results import Results
 
-RUNS = ["id", "group", "seed", "state", "attempts", "flag"]
 CELLS = ["group", "metric", "n", "expected", *Summary._fields[1:], "mixed"]
 FAILURES = [
     "id",
@@ -44,11 +43,10 @@ def runs_table(results: Results, analyses: Sequence[Analysis] | None = None) -> 
         run: "; ".join(names) for each in analyses or analyse(results) for run, names in each.suspects.items()
     }
     flags |= {run.id: "pruned" for run in runs if run.pruned}
-    rows = [
-        [run.id, run.group, run.seed, run.state.value, len(run.attempts), flags.get(run.id, "")]
-        for run in runs
-    ]
-    data = {name: column([row[place] for row in rows]) for place, name in enumerate(RUNS)}
+    first = {name: [getattr(run, name) for run in runs] for name in ("id", "group", "seed")}
+    first["state"], first["attempts"] = [str(run.state) for run in runs], [len(run.attempts) for run in runs]
+    first["flag"] = [flags.get(run.id, "") for run in runs]
+    data = {name: column(values) for name, values in first.items()}
     for name, heading in headings((name for run in runs for name in run.params), data, "param").items():
         data[heading] = column_with_gaps([run.params.get(name) for run in runs])
     # What a pruned trial last logged must not be averaged or picked as if it were a result.
@@ -60,7 +58,7 @@ def runs_table(results: Results, analyses: Sequence[Analysis] | None = None) -> 
     for name, heading in headings((name for run in runs for name in run.texts), data, "result").items():
         data[heading] = column_with_gaps([run.texts.get(name) for run in runs])
     ours: dict[str, list[Any]] = {
-        "dir": [str(results.dir(run)) for run in runs],
+        "dir": [f"{results.folder.runs}/{run.id}" for run in runs],
         "seconds": [float(sum(attempt.seconds for attempt in run.attempts)) for run in runs],
         "code": [run.attempts[-1].code if run.attempts else None for run in runs],
     }
@@ -81,10 +79,10 @@ def cells_table(analyses: Sequence[Analysis]) -> pd.DataFrame:
     rows: list[Row] = []
     for analysis in analyses:
         for cell in analysis.cells:
-            mixed = "; ".join(origins(cell))
+            mixed = "; ".join(analysis.mixed[cell])
             for metric in analysis.metrics or [""]:
                 summary = analysis.summaries.get((cell, metric), Summary(0, reason="no value"))
-                absent = missing(cell, metric or None) if summary.n < cell.seeds else ""
+                absent = missing(cell.runs, metric or None) if summary.n < cell.seeds else ""
                 reason = "; ".join(filter(None, [summary.reason, absent, analysis.ignored.get(cell)]))
                 ours = [analysis.group.name, metric, summary.n, cell.seeds, *summary[1:-1], reason, mixed]
                 rows.append((cell.point, ours))

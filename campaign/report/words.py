@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 import re
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from campaign.report.stats import Summary
+from campaign.units import noun_for
 
 BLANK = "–"
 UNPRINTABLE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
@@ -101,6 +102,11 @@ def spans(seeds: Iterable[int]) -> str:
         else:
             runs.append([seed])
     return ", ".join(f"{run[0]}..{run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs)
+
+
+def seeds_named(seeds: Collection[int]) -> str:
+    """'seed 3', or 'seeds 42..45, 50'."""
+    return f"{noun_for(len(seeds), 'seed')} {spans(seeds)}"
 
 
 def shorten(text: str, most: int) -> str:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+import operator
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from campaign.errors import InputError
-from campaign.state import rules
+from campaign.state import rules, selection
 from campaign.state.campaign import Campaign
 from campaign.state.orders import Order, Plan, Start
 from campaign.state.records import Cause, Group, Outcome, Pool, Recipe, RunRecord, State
@@ -18,6 +20,7 @@ from campaign.units import count, some
 RecipeOf = Callable[[RunRecord], Recipe]
 # The parts of a recipe that are its code, as against its resources and limits.
 CODE = ("function", "command", "code", "layout", "place", "commit", "trial", "declared")
+LISTED = operator.attrgetter("id", "group", "params", "assumed", "needs")  # what a plan says of a run
 ALREADY = {
     State.PENDING: "queued",
     State.RUNNING: "running",
@@ -50,16 +53,14 @@ class Wish:
 def start(campaign: Campaign, runs: Iterable[RunRecord], recipe_of: RecipeOf) -> Order:
     """An order to execute runs. Failed and cancelled ones get their retries back."""
     used: dict[str, Recipe] = {}
-    started = {}
+    started, prefix, shared_start = {}, str(campaign.facts.orders + 1), functools.cache(Start)
     for run in runs:
         recipe = recipe_of(run)
-        key = f"{campaign.facts.orders + 1}.{run.group}.{recipe.code}{recipe.layout}.{recipe.pool}"
-        used.setdefault(key, recipe)
+        used.setdefault(key := f"{prefix}.{run.group}.{recipe.code}{recipe.layout}.{recipe.pool}", recipe)
         fresh_budget = run.attempts and run.state is not State.PENDING
-        started[run.id] = Start(key, run.attempts[-1].number if fresh_budget else run.floor)
-    return Order(
-        recipes=[dataclasses.replace(recipe, key=key) for key, recipe in used.items()], start=started
-    )
+        started[run.id] = shared_start(key, run.attempts[-1].number if fresh_budget else run.floor)
+    recipes = [dataclasses.replace(recipe, key=key) for key, recipe in used.items()]
+    return Order(recipes=recipes, start=started)
 
 
 def submit(campaign: Campaign, wish: Wish, served: set[str]) -> Proposal:
@@ -99,23 +100,23 @@ def submit(campaign: Campaign, wish: Wish, served: set[str]) -> Proposal:
         order.keep = {run.id: wish.recipe_of(run).code for run in outdated.runs}
     with_today = starting - resuming
     runs = [run if id in with_today else _as_stored(known[id], run, wish) for id, run in named.items()]
-    if _listing(runs) != _listing(campaign.current()) or wish.plan.groups != campaign.groups:
+    if wish.plan.groups != campaign.groups or [*map(LISTED, runs)] != [*map(LISTED, campaign.current())]:
         order.plan = Plan(wish.plan.groups, runs)
     return Proposal(order, [*_summary(campaign, wish, named, starting), *_dropped_note(dropped)])
 
 
-def with_needs(plan: Plan, chosen: list[RunRecord]) -> set[str]:
-    """Some runs of a plan, and those that they cannot do without."""
-    ids, searches = {run.id for run in chosen}, set()
+def selected(campaign: Campaign, plan: Plan, only: Sequence[str]) -> set[str]:
+    """The runs of a plan that `--only` picks, and those that they cannot do without."""
+    if not only:
+        return {run.id for run in plan.runs}
+    for run in plan.runs:  # for a term such as state=failed
+        run.state = campaign.runs.get(run.id, run).state
+    ids, searches = {run.id for run in selection.select(plan.runs, only)}, set()
     for run in reversed(plan.runs):  # a run comes after those that it waits for
         if run.id in ids or run.group in searches:
             ids.update([run.id], *run.needs.values())
             searches.add(plan.groups[run.group].best_of)
     return ids
-
-
-def _listing(runs: list[RunRecord]) -> list[object]:
-    return [(run.id, run.group, run.params, run.assumed, run.needs) for run in runs]
 
 
 def _as_stored(stored: RunRecord, planned: RunRecord, wish: Wish) -> RunRecord:

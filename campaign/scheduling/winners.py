@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+import functools
 
 from campaign.state import ranking
 from campaign.state.campaign import Campaign
+from campaign.state.grouping import by_group, grouped, place
 from campaign.state.orders import Order
 from campaign.state.records import UNFINISHED, Group, RunRecord, State
 
@@ -13,25 +14,14 @@ from campaign.state.records import UNFINISHED, Group, RunRecord, State
 def due(campaign: Campaign) -> Order | None:
     """The order that is called for now, if any. Every reader of the same files comes to the same one."""
     followers = [group for group in campaign.groups.values() if group.best_of]
-    by_group = defaultdict(list)
-    for run in campaign.current() if followers else []:
-        by_group[run.group].append(run)
-    order = Order()
+    runs, order = by_group(campaign.current() if followers else []), Order()
     for group in followers:
         source = campaign.groups[group.best_of or ""]
-        shared = ranking.shared_axes(group, source)
-
-        def place(run: RunRecord, axes: list[str] = shared) -> str:
-            return repr([run.params.get(axis) for axis in axes])
-
-        waiting, rivals = defaultdict(list), defaultdict(list)
-        for run in by_group[group.name]:
-            if not run.settled and not run.stopped:
-                waiting[place(run)].append(run.id)
-        for run in by_group[source.name] if waiting else []:
-            rivals[place(run)].append(run)
-        for key, ids in waiting.items():
-            _decide(order, group, source, rivals[key], ids)
+        key = functools.partial(place, axes=ranking.shared_axes(group, source))
+        waiting = grouped((run for run in runs[group.name] if not run.settled and not run.stopped), key)
+        rivals = grouped(runs[source.name] if waiting else [], key)
+        for where, members in waiting.items():
+            _decide(order, group, source, rivals[where], [run.id for run in members])
     return order if order.assign or order.cancel else None
 
 

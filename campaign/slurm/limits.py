@@ -201,6 +201,7 @@ def derive(known: Tables, options: dict[str, str], settings: dict[str, str]) -> 
         if kind["Partition"] in (each["PartitionName"] for each in partitions)
         for count in re.findall(r"(?:^|,)gpu:(?:[^:,(]+:)?([0-9]+)", kind["Gres"])
     )
+    installed = [Limit(cards, f"partition {name}")] if cards else []
     stated = [Limit(int(settings["max-jobs"]), "the site's --max-jobs")] if "max-jobs" in settings else []
     longest = [] if "PartitionTimeLimit" in flags else physical(units.seconds, "MaxTime", max)
     graces = [_whole(each.get("GraceTime", "")) for each in partitions]
@@ -209,7 +210,7 @@ def derive(known: Tables, options: dict[str, str], settings: dict[str, str]) -> 
     return Limits(
         submitted=find(_whole, "MaxSubmitPU MaxSubmit", "MaxSubmitPA", "GrpSubmit") + stated,
         running=_lowest(find(_whole, "MaxJobsPU MaxJobs", "GrpJobs")),
-        gpus=_lowest(find(gpus, "MaxTRESPU", "GrpTRES") + [Limit(cards, f"partition {name}")] * (cards > 0)),
+        gpus=_lowest(find(gpus, "MaxTRESPU", "GrpTRES") + installed),
         cpus=_lowest(find(cpus, "MaxTRESPU", "GrpTRES") + physical(_whole, "TotalCPUs", sum)),
         wall=_lowest(find(units.seconds, "MaxWall") + longest),
         array=int(known.config.get("MaxArraySize", 1001)),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import itertools
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -109,57 +109,54 @@ class Campaign:
         self.recipes |= {recipe.key: recipe for recipe in order.recipes}
         self.sources |= {source.version: source for source in order.sources}
         self.gone.update(order.gone)
-        touched: set[str] = set()
-        if order.plan:
-            touched |= self._apply_plan(order.plan)
+        touched = self._apply_plan(order.plan) if order.plan else []
         if order.start is not None:
             self.facts.asked = number
             for id, start in order.start.items():
-                run = self.runs[id]
+                touched.append(run := self.runs[id])
                 run.recipe, run.floor = start
                 run.stopped, run.halted, run.kept = "", False, ""
-            touched |= order.start.keys()
         if order.plan or order.start:
-            touched |= self._reopen(self.groups if order.plan else {self.runs[id].group for id in touched})
+            touched += self._reopen(self.groups if order.plan else {run.group for run in touched})
         superseded = [*order.redo, *(id for id, chosen in order.assign.items() if self._assign(id, chosen))]
         for id in self.with_users(superseded):
             self.runs[id].round += 1
-            touched.add(id)
+            touched.append(self.runs[id])
         for id, version in order.keep.items():
             self.runs[id].kept = version
         for id in order.cancel:
             self.runs[id].stopped, self.runs[id].halted = order.reason, order.halt
-        for id in touched.union(order.assign, order.keep, order.cancel):
-            self._update(self.runs[id])
+        for run in [*touched, *(self.runs[id] for id in (*order.assign, *order.keep, *order.cancel))]:
+            self._update(run)
 
-    def _apply_plan(self, plan: Plan) -> set[str]:
+    def _apply_plan(self, plan: Plan) -> list[RunRecord]:
         """Returns the runs whose state may have changed."""
         self.groups, self._users = plan.groups, None
         for run in self.runs.values():
             run.position = None
         recipes = {}
         for position, planned in enumerate(plan.runs):
-            if planned.id not in self.runs:
-                self.runs[planned.id] = RunRecord(planned.id, planned.group, planned.seed, {})
-            run = self.runs[planned.id]
-            run.group, run.assumed, run.position = planned.group, planned.assumed, position
-            run.params = planned.params | run.chosen if run.chosen else planned.params
-            run.needs, run.trial = planned.needs, planned.trial
+            run = self.runs.setdefault(planned.id, planned)  # a new run's record becomes ours
+            run.position = position
+            if run is not planned:
+                run.group, run.assumed = planned.group, planned.assumed
+                run.params = planned.params | run.chosen if run.chosen else planned.params
+                run.needs, run.trial = planned.needs, planned.trial
             recipes[run.recipe] = run.group
         for key in recipes.keys() & self.recipes.keys():
             if group := self.groups.get(recipes[key]):
                 self.recipes[key].metrics, self.recipes[key].pruned_by = group.metrics, group.pruned_by
         for changed in self._subscribers:
             changed.update(self.runs)
-        return {run.id for run in plan.runs if run.needs}
+        return [self.runs[run.id] for run in plan.runs if run.needs]
 
-    def _reopen(self, groups: Iterable[str]) -> set[str]:
+    def _reopen(self, groups: Collection[str]) -> list[RunRecord]:
         """These groups may get another winner, so the runs that follow them must wait to see."""
-        followers = {name for name, group in self.groups.items() if group.best_of in set(groups)}
+        followers = {name for name, group in self.groups.items() if group.best_of in groups}
         runs = [run for run in self.runs.values() if run.group in followers] if followers else []
         for run in runs:
             run.settled = False
-        return {run.id for run in runs}
+        return runs
 
     def _assign(self, id: str, chosen: dict[str, Any]) -> bool:
         """Returns whether the run had other parameters before."""

@@ -18,51 +18,24 @@ def home() -> Path:
     return Path(os.path.expanduser(os.environ.get("CAMPAIGN_DIR") or "runs")).absolute()
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class Folder:
     """The paths inside one campaign's folder."""
 
     path: Path
 
-    @property
-    def name(self) -> str:
-        return self.path.name
-
-    @property
-    def ledger(self) -> Path:
-        return self.path / "ledger.sqlite"
-
-    @property
-    def orders(self) -> Path:
-        return self.path / "orders"
-
-    @property
-    def journals(self) -> Path:
-        return self.path / "journals"
-
-    @property
-    def attempts(self) -> Path:
-        return self.path / "attempts"
-
-    @property
-    def leases(self) -> Path:
-        return self.path / "turns"
-
-    @property
-    def at_work(self) -> Path:
-        return self.path / "at-work"
-
-    @property
-    def slurm(self) -> Path:
-        return self.path / "slurm"
-
-    @property
-    def report(self) -> Path:
-        return self.path / "report"
-
-    @property
-    def cache(self) -> Path:
-        return self.path.parent / ".cache"
+    def __post_init__(self) -> None:
+        self.name = self.path.name
+        self.ledger = self.path / "ledger.sqlite"
+        self.orders = self.path / "orders"
+        self.journals = self.path / "journals"
+        self.attempts = self.path / "attempts"
+        self.leases = self.path / "turns"
+        self.at_work = self.path / "at-work"
+        self.slurm = self.path / "slurm"
+        self.report = self.path / "report"
+        self.runs = self.path / "runs"
+        self.cache = self.path.parent / ".cache"
 
     def order(self, number: int) -> Path:
         return self.orders / f"{number:06}.json"
@@ -89,7 +62,7 @@ class Folder:
         return self.code(runtime) / "campaign/worker/start.py"
 
     def run_dir(self, run: str) -> Path:
-        return self.path / "runs" / run
+        return self.runs / run
 
     def claim(self, run: str, number: int) -> Path:
         return self.attempts / f"{run}.{number}.claim"
@@ -117,9 +90,10 @@ class Folder:
             path.mkdir(parents=True, exist_ok=True)
 
 
-def campaigns() -> list[Folder]:
-    """Every campaign in the home folder, by name."""
-    return [Folder(orders.parent) for orders in sorted(home().glob("*/orders")) if any(orders.glob("[0-9]*"))]
+def campaigns(parent: Path | None = None) -> list[Folder]:
+    """Every campaign in a folder, by default the home folder, by name."""
+    found = sorted((parent or home()).glob("*/orders"))
+    return [Folder(orders.parent) for orders in found if any(orders.glob("[0-9]*"))]
 
 
 def find(name: str | os.PathLike[str] | None) -> Folder:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from campaign.state.grouping import grouped, place
 from campaign.state.records import Group, RunRecord, State
 from campaign.units import cell_name
 
@@ -44,38 +45,36 @@ def shared_axes(group: Group, source: Group) -> list[str]:
 
 
 def settings(group: Group, runs: Iterable[RunRecord]) -> list[list[RunRecord]]:
-    found = defaultdict(list)
-    for run in runs:
-        found[repr(condition(group, run)), run.trial].append(run)
-    return list(found.values())
+    """The runs of each setting."""
+    axes = [axis for axis in group.grid if axis not in group.average_over]
+    return list(grouped(runs, lambda run: (place(run, axes), run.trial)).values())
 
 
 def value_of(run: RunRecord, metric: Metric) -> float | None:
     """None unless the run finished and gave it. What a pruned trial last logged is no result."""
-    if run.state is not State.SUCCEEDED or run.pruned:
+    if not (result := run.result) or result.pruned:
         return None
-    return run.metrics.get(metric) if isinstance(metric, str) else metric(run)
-
-
-def _finite(value: float | None) -> bool:
-    return value is not None and math.isfinite(value)
+    return result.metrics.get(metric) if isinstance(metric, str) else metric(run)
 
 
 def is_lost(run: RunRecord, metric: Metric) -> bool:
     """Whether the run failed, was pruned, or gave no finite value. A cancelled one says nothing."""
-    return run.state in (State.SUCCEEDED, State.FAILED) and not _finite(value_of(run, metric))
+    if (value := value_of(run, metric)) is None:
+        return run.state in (State.SUCCEEDED, State.FAILED)
+    return not math.isfinite(value)
 
 
 def by_seed(runs: Iterable[RunRecord], metric: Metric) -> dict[int, float]:
     """Each seed's mean over a setting's runs. It needs a value from them all, or a lucky fold would lead."""
     found: dict[int, list[Any]] = defaultdict(list)
     for run in runs:
-        found[run.seed].append(value_of(run, metric))
-    return {seed: _mean(values) for seed, values in found.items() if all(map(_finite, values))}
+        value = value_of(run, metric)
+        found[run.seed].append(math.nan if value is None else value)
+    return {seed: _mean(values) for seed, values in found.items() if all(map(math.isfinite, values))}
 
 
 def _mean(values: Collection[float]) -> float:
-    return math.fsum(value / len(values) for value in values)  # the plain sum of huge values would overflow
+    return math.fsum([value / len(values) for value in values])  # a plain sum of huge values would overflow
 
 
 def score(group: Group, runs: list[RunRecord]) -> float | None:
@@ -109,12 +108,14 @@ def kept_apart(group: Group, groups: Iterable[Group]) -> list[str]:
     return [axis for axis in axes if axis in shared or axis in group.conditions]
 
 
-def rankings(groups: Mapping[str, Group], name: str, runs: Iterable[RunRecord]) -> dict[str, list[Scored]]:
-    """A group's rankings, by the name of their condition."""
+def rankings(
+    groups: Mapping[str, Group], name: str, runs: Iterable[RunRecord]
+) -> list[tuple[str, list[Scored]]]:
+    """A group's rankings, each with the name of its condition."""
     group = groups[name]
     apart = kept_apart(group, groups.values())
-    found = defaultdict(list)
-    for run in runs:
-        place = {axis: value for axis, value in condition(group, run).items() if axis in apart}
-        found[cell_name(place)].append(run)
-    return {where: best for where, members in found.items() if (best := ranked(group, members))}
+    return [
+        (cell_name({axis: best[0].point[axis] for axis in apart}), best)
+        for members in grouped(runs, lambda run: place(run, apart)).values()
+        if (best := ranked(group, members))
+    ]

@@ -1,4 +1,7 @@
-"""The nouns of a campaign, as plain data. docs/architecture.md says how they are stored."""
+"""The nouns of a campaign, as plain data. docs/architecture.md says how they are stored.
+
+Records share their equal dicts and lists, so replace such a field rather than change it in place.
+"""
 
 from __future__ import annotations
 
@@ -8,6 +11,7 @@ import typing
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, is_dataclass
 from enum import EnumType, StrEnum
+from types import UnionType
 from typing import Any, TypeVar
 
 Record = TypeVar("Record")
@@ -294,6 +298,11 @@ class RunRecord:
         )
 
     @property
+    def result(self) -> Attempt | None:
+        """The attempt that succeeded, if that still stands."""
+        return self.attempts[-1] if self.state is State.SUCCEEDED else None
+
+    @property
     def metrics(self) -> dict[str, float]:
         return self.attempts[-1].metrics if self.state is State.SUCCEEDED else {}
 
@@ -350,19 +359,21 @@ def plain(record: Any) -> dict[str, Any]:
     return {name: getattr(record, name) for name in record.__slots__}
 
 
+def field_types(kind: type) -> dict[str, type]:
+    """The class of each field of a record, as in `dict` for `dict[str, float] | None`."""
+    hints = typing.get_type_hints(kind).items()
+    first = {name: typing.get_args(hint)[0] if isinstance(hint, UnionType) else hint for name, hint in hints}
+    return {name: typing.get_origin(hint) or hint for name, hint in first.items()}
+
+
 @functools.cache
 def _converters(kind: type) -> list[tuple[str, Callable[[Any], Any]]]:
-    """The fields that JSON and SQLite hold as text or a mapping, each with what gives it its type back."""
-    found: list[tuple[str, Callable[[Any], Any]]] = []
-    for name, annotation in typing.get_type_hints(kind).items():
-        inner = (
-            annotation if typing.get_origin(annotation) in (None, list) else typing.get_args(annotation)[0]
-        )
-        if isinstance(inner, EnumType):
-            found.append((name, functools.cache(inner)))
-        elif isinstance(inner, type) and is_dataclass(inner):
-            found.append((name, functools.partial(build, inner)))
-    return found
+    """The fields that JSON holds as text or a mapping, each with what gives it its type back."""
+    return [
+        (name, functools.partial(build, inner) if is_dataclass(inner) else functools.cache(inner))
+        for name, inner in field_types(kind).items()
+        if is_dataclass(inner) or isinstance(inner, EnumType)
+    ]
 
 
 @functools.cache

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from campaign.files import tail
 from campaign.state import rules, scores, versions
 from campaign.state.campaign import Campaign
 from campaign.state.folder import Folder
+from campaign.state.grouping import by_group, place
 from campaign.state.records import Attempt, Group, Recipe, RunRecord, Source, Worker
 
 
@@ -31,17 +31,20 @@ class Results:
     def of(cls, folder: Folder, campaign: Campaign, runs: list[RunRecord]) -> Results:
         """This changes `runs`: they lose the attempts from before a redo, and versions of the code that
         differ in no file that a group read become one."""
-        by_group = defaultdict(list)
         runs = [run for run in runs if run.trial is None or run.chosen is not None]
         for run in runs:
             run.attempts = rules.this_round(run)
-            by_group[run.group].append(run)
-        for members in by_group.values() if len(campaign.sources) > 1 else []:
+            # A user may add to these, and that must not show in other runs.
+            run.params = dict(run.params)
+            if last := run.result:
+                last.metrics, last.flags, last.texts = dict(last.metrics), dict(last.flags), dict(last.texts)
+        members_of = by_group(runs)
+        for members in members_of.values() if len(campaign.sources) > 1 else []:
             first = versions.merged(campaign.sources, members)
             for attempt in (attempt for run in members for attempt in run.attempts):
                 attempt.code = first.get(attempt.code, attempt.code)
         workers, note = list(campaign.workers.values()), campaign.facts.note
-        groups = {name: _as_grid(group, by_group[name]) for name, group in campaign.groups.items()}
+        groups = {name: _as_grid(group, members_of[name]) for name, group in campaign.groups.items()}
         return cls(folder, groups, runs, workers, note, campaign.recipes, campaign.sources)
 
     def code(self, run: RunRecord) -> Path:
@@ -82,5 +85,4 @@ def _as_grid(group: Group, runs: list[RunRecord]) -> Group:
         name: {repr(run.params[name]): run.params[name] for run in runs} for name in group.search["space"]
     }
     grid = group.grid | {name: list(values.values()) for name, values in tried.items()}
-    cells = {repr([run.params.get(axis) for axis in grid]) for run in runs}
-    return dataclasses.replace(group, grid=grid, sample=len(cells))
+    return dataclasses.replace(group, grid=grid, sample=len({place(run, grid) for run in runs}))

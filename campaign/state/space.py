@@ -19,7 +19,7 @@ def set_aside(folder: Folder) -> list[Path]:
     """The folders of results that a redo, or other data, has superseded."""
     return [
         path
-        for top in (folder.run_dir(""), folder.work(""))
+        for top in (folder.runs, folder.work(""))
         for path in top.glob("*.[0-9]*")
         if "-" not in path.name
     ]

@@ -9,7 +9,6 @@ import functools
 import hashlib
 import importlib.util
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +16,7 @@ from pathlib import Path
 from campaign import files
 from campaign.state.campaign import Campaign
 from campaign.state.folder import Folder
+from campaign.state.grouping import grouped
 from campaign.state.records import Recipe, RunRecord, Source, State
 
 # Until one of its runs has ended, these are the files that a group is expected to read.
@@ -87,11 +87,12 @@ def outdated(
 ) -> Outdated:
     """`today` says where the files that a recipe froze are now, or gives None to pass over its runs."""
     source_of = functools.cache(functools.partial(source, folder, campaign.sources))
-    alike: dict[tuple[str, str, str | None], list[RunRecord]] = defaultdict(list)
-    for run in runs:
-        last = run.attempts[-1] if run.attempts else None
-        key = last.recipe if last and run.state is State.SUCCEEDED else run.recipe
-        alike[key, run.kept, last.read if last and last.recipe == key else None].append(run)
+
+    def origin(run: RunRecord) -> tuple[str, str, str | None]:
+        last, key = run.attempts[-1] if run.attempts else None, (run.result or run).recipe
+        return key, run.kept, last.read if last and last.recipe == key else None
+
+    alike = grouped(runs, origin)
     found, hash_now = Outdated(), functools.cache(_hash_now)
     locations: dict[str, Location | None] = {}
     for (key, kept, mask), members in alike.items():

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import time
-from collections import defaultdict
 from dataclasses import dataclass
 
 from campaign import units
 from campaign.state.campaign import Campaign
+from campaign.state.grouping import by_group, grouped, place
 from campaign.state.records import UNFINISHED, RunRecord, State
 
 
@@ -37,29 +38,31 @@ class Estimate:
 def remaining(campaign: Campaign, runs: list[RunRecord]) -> Estimate | None:
     """Each unfinished run is expected to take the mean of its cell, or else of its group."""
     unfinished = [run for run in runs if run.state in UNFINISHED]
-    totals: dict[object, list[float]] = defaultdict(lambda: [0.0, 0.0, 0.0])
     timed = [run for run in runs if run.state is State.SUCCEEDED] if unfinished else []
     if not timed:
         return None
 
     def cell(run: RunRecord) -> object:
-        return run.group, repr([run.params.get(axis) for axis in campaign.groups[run.group].grid])
+        return run.group, place(run, campaign.groups[run.group].grid)
 
-    for run in timed:
-        for total in (totals[cell(run)], totals[run.group]):
-            total[0] += 1
-            for each in run.attempts:
-                if each.advanced or each is run.attempts[-1]:
-                    total[1] += (seconds := each.seconds)
-                    total[2] += seconds * each.gpus
+    alike = grouped(timed, cell) | by_group(timed)
+    typical = functools.cache(lambda key: _typical(alike[key]) if key in alike else None)
     left, gpu_seconds, now = [], 0.0, time.time()
     for run in unfinished:
-        if known := totals.get(cell(run)) or totals.get(run.group):
+        if known := typical(cell(run)) or typical(run.group):
+            seconds, gpus = known
             spent = sum(
                 each.seconds if each.ended else now - each.started
                 for each in run.attempts
                 if each.advanced or not each.ended
             )
-            left.append(max(0.0, known[1] / known[0] - spent))
-            gpu_seconds += left[-1] * known[2] / known[1] if known[1] else 0.0
+            left.append(max(0.0, seconds - spent))
+            gpu_seconds += left[-1] * gpus
     return Estimate(sum(left), max(left), gpu_seconds, len(unfinished) - len(left)) if left else None
+
+
+def _typical(runs: list[RunRecord]) -> tuple[float, float]:
+    """The mean seconds and GPUs of finished runs. An attempt that made no progress does not count."""
+    useful = [each for run in runs for each in run.attempts if each.advanced or each is run.attempts[-1]]
+    seconds = sum(each.seconds for each in useful)
+    return seconds / len(runs), sum(each.seconds * each.gpus for each in useful) / (seconds or 1)

@@ -10,6 +10,7 @@ from campaign.errors import suggest
 from campaign.scheduling import decisions
 from campaign.state import ranking, versions
 from campaign.state.campaign import Campaign
+from campaign.state.grouping import by_group
 from campaign.state.moving import Move
 from campaign.state.records import JobState, Recipe, RunRecord, State
 from campaign.state.selection import describe
@@ -33,11 +34,8 @@ def of(store: Reader, runs: list[RunRecord]) -> list[str]:
 
 def best(campaign: Campaign, runs: list[RunRecord]) -> list[str]:
     """The best score of the last groups that have one."""
-    by_group = defaultdict(list)
-    for run in runs:
-        by_group[run.group].append(run)
     lines = []
-    for name, members in by_group.items():
+    for name, members in by_group(runs).items():
         group = campaign.groups[name]
         rankings = ranking.rankings(campaign.groups, name, members)
         if len(rankings) > 1:
@@ -45,7 +43,7 @@ def best(campaign: Campaign, runs: list[RunRecord]) -> list[str]:
                 f"Best in {name}, for each of {len(rankings)} conditions: campaign top {campaign.name}"
             )
         elif rankings:
-            [[top, *_]] = rankings.values()
+            [(_, [top, *_])] = rankings
             where = f" at {units.cell_name(top.point, ' ')}" if top.point else ""
             part = f" ({len(top.done)} of {len(top.runs)} runs)" if len(top.done) < len(top.runs) else ""
             lines.append(f"Best in {name}: {ranking.criterion(group)[0]} {top.score:.4g}{part}{where}")
@@ -92,10 +90,10 @@ def _ways(runs: list[RunRecord]) -> list[str]:
 
 def unreported(campaign: Campaign, runs: list[RunRecord]) -> list[str]:
     """A line for each metric that the manifest names and none of a group's results has."""
-    reported: dict[str, dict[str, float]] = {}
+    reported: dict[str, dict[str, float]] = defaultdict(dict)
     for run in runs:
-        if run.metrics and not run.pruned:
-            reported.setdefault(run.group, {}).update(run.metrics)
+        if (result := run.result) and result.metrics and not result.pruned:
+            reported[run.group].update(result.metrics)
     return [
         f"No run of {name} reports '{metric}'. {suggest(metric, found)} Correct it, and submit again."
         for name, found in reported.items()

@@ -13,6 +13,7 @@ from campaign.scheduling import decisions, queue
 from campaign.scheduling.reconcile import View, look
 from campaign.slurm import limits
 from campaign.state.campaign import Campaign
+from campaign.state.grouping import by_group, place
 from campaign.state.records import RunRecord, State
 from campaign.state.selection import describe, printable
 from campaign.state.store import Reader
@@ -35,14 +36,17 @@ def preview(store: Reader, prepared: Prepared, runs: list[RunRecord], notes: lis
 
 
 def _runs(campaign: Campaign, runs: list[RunRecord]) -> None:
+    members_of = by_group(runs)
     for name, group in campaign.groups.items():
-        if members := [run for run in runs if run.group == name]:
+        if members := members_of[name]:
             axes = [f"{len(values)} {printable(axis)}" for axis, values in group.grid.items()]
-            cells = {repr([run.params.get(axis) for axis in group.grid]) for run in members}
-            if len(cells) < math.prod(map(len, group.grid.values())):  # only a part of the grid
-                axes = [units.count(len(cells), "cell")]
-            axes += [units.count(group.search["trials"], "trial")] if group.search else []
-            shape = " x ".join([*axes, units.count(len({run.seed for run in members}), "seed")])
+            seeds, whole = len({run.seed for run in members}), math.prod(map(len, group.grid.values()))
+            trials = group.search["trials"] if group.search else 1
+            if len(members) < whole * seeds * trials:
+                cells = len({place(run, group.grid) for run in members})
+                axes = [units.count(cells, "cell")] if cells < whole else axes
+            axes += [units.count(trials, "trial")] if group.search else []
+            shape = " x ".join([*axes, units.count(seeds, "seed")])
             print(f"  {name}: {units.count(len(members), 'run')} of {shape}")
     print("In this order:")
     for run in runs[:LISTED_RUNS]:
@@ -55,11 +59,10 @@ def _runs(campaign: Campaign, runs: list[RunRecord]) -> None:
 
 def _commands(store: Reader, runs: list[RunRecord]) -> None:
     """The first run of each group, as it will be started."""
-    for run in reversed({run.group: run for run in reversed(runs)}.values()):
-        folder = store.folder.run_dir(run.id)
+    for run, *_ in by_group(runs).values():
+        folder, group = store.folder.run_dir(run.id), store.campaign.groups[run.group]
         print(f"Run {run.id} of {run.group} gets the folder {folder}")
-        if command := store.campaign.groups[run.group].command:
-            group = store.campaign.groups[run.group]
+        if command := group.command:
             later = {key: f"<{key}>" for key in (group.search["space"] if group.search else group.inherits)}
             needs = {name: [str(store.folder.run_dir(id)) for id in ids] for name, ids in run.needs.items()}
             values = marks.values(later | run.params, run.seed, folder, SOME_PORT, needs)

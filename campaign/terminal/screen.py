@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import math
 import os
@@ -17,6 +18,7 @@ from campaign import units
 from campaign.scheduling.reconcile import View, is_stalled
 from campaign.slurm import client
 from campaign.state import rules, scores
+from campaign.state.grouping import by_group, grouped
 from campaign.state.orders import HALTED
 from campaign.state.records import FOLLOW_UP, UNFINISHED, RunRecord, State
 from campaign.state.selection import cell_name, counts, describe, printable
@@ -88,18 +90,13 @@ def _marks(runs: list[RunRecord]) -> Text:
 
 def _grid(store: Reader, runs: list[RunRecord], width: int, height: int) -> list[Text]:
     """A mark for each run, cell by cell; or, where that does not fit, a line for each group."""
-    by_group = defaultdict(list)
-    for run in runs:
-        by_group[run.group].append(run)
-    summary = [Text(f"{name}: {counts(members)}") for name, members in by_group.items()]
-    lines = []
-    for name, members in by_group.items():
-        group, cells = store.campaign.groups[name], defaultdict(list)
+    groups, lines = by_group(runs), []
+    summary = [Text(f"{name}: {counts(members)}") for name, members in groups.items()]
+    for name, members in groups.items():
         seeds = list(dict.fromkeys(run.seed for run in members))
         if len(members) > len(seeds) * height * width // 8:
             return _cut(summary, height, "group")
-        for run in members:
-            cells[cell_name(run, group)].append(run)
+        cells = grouped(members, functools.partial(cell_name, group=store.campaign.groups[name]))
         marks = {label: _marks(each) for label, each in cells.items()}
         widest = max(map(len, marks.values()))
         room = min(max(map(len, cells)), max(10, width - widest - 4))
@@ -110,7 +107,8 @@ def _grid(store: Reader, runs: list[RunRecord], width: int, height: int) -> list
         rows = math.ceil(len(entries) / max(1, (width + 1) // len(entries[0])))
         rising = len(seeds) > 2 and seeds == list(range(seeds[0], seeds[0] + len(seeds)))
         listed = f"{seeds[0]}..{seeds[-1]}" if rising else ", ".join(map(str, seeds[:MOST_SEEDS]))
-        lines.append(Text.assemble((name, "bold"), (f"  seed{'s' * (len(seeds) > 1)} {listed}", "dim")))
+        noun = units.noun_for(len(seeds), "seed")
+        lines.append(Text.assemble((name, "bold"), (f"  {noun} {listed}", "dim")))
         lines += [Text().join(entries[row::rows]) for row in range(rows)]
     legend = [*(f"{mark} {state}" for state, (mark, _) in MARKS.items()), f"{FLAGGED[0]} flagged"]
     legend += [f"{PRUNED[0]} pruned"] if any(run.pruned for run in runs) else []
@@ -165,7 +163,7 @@ def _running(store: Reader, runs: list[RunRecord], most: int, width: int) -> lis
     return _cut(lines, most, "running run", len(runs))
 
 
-def _failures(runs: list[RunRecord], most: int) -> list[Text]:
+def _failures(runs: list[RunRecord]) -> list[Text]:
     """A line for each kind of failure, also those that will be retried."""
     kinds = defaultdict(list)
     for run in runs:
@@ -180,7 +178,7 @@ def _failures(runs: list[RunRecord], most: int) -> list[Text]:
         after = f" after {tries} attempts" if tries > 1 else ""
         detail = f"{cause}{after}{', will go on' if again else ''}: {printable(alike[0].attempts[-1].detail)}"
         lines.append(Text.assemble(MARKS[alike[0].state], f" {alike[0].id[:6]}{more} {detail}"))
-    return _cut(lines, most, "kind")
+    return lines
 
 
 def _queue(store: Reader, view: View) -> str:
@@ -243,11 +241,10 @@ def overview(store: Reader, view: View, size: tuple[int, int]) -> Text:
     foot = [Text(printable(line), "yellow") for line in notices.of(store, runs)]
     foot += [Text(line, "bold") for line in advice(store, view, runs)]
     room = max(8, height - 1 - len(head) - len(foot))
-    failures = _failures(runs, 3)
-    grid = _grid(store, runs, width, max(2, room - min(3, len(running)) - len(failures)))
-    active = _running(store, running, max(2, min(12, room - len(grid) - len(failures))), width)
-    failures = _failures(runs, max(3, room - len(grid) - len(active)))
-    lines = [*head, *grid, *active, *failures]
+    failures = _failures(runs)
+    grid = _grid(store, runs, width, max(2, room - min(3, len(running)) - min(3, len(failures))))
+    active = _running(store, running, max(2, min(12, room - len(grid) - min(3, len(failures)))), width)
+    lines = [*head, *grid, *active, *_cut(failures, max(3, room - len(grid) - len(active)), "kind")]
     for line in lines:
         line.rstrip()
         if line.cell_len > width:

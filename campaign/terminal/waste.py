@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 
 from campaign import units
 from campaign.slurm import resources
 from campaign.state.campaign import Campaign
+from campaign.state.grouping import grouped
 from campaign.state.records import Attempt, Pool, RunRecord, State, Worker
 
 WASTE = 4  # times what was used, from which a request is worth a word
@@ -17,11 +17,8 @@ SMALL_GB, SMALL_SECONDS = 4, 3600  # requests up to these are in nobody's way
 
 def advice(campaign: Campaign, runs: list[RunRecord]) -> list[str]:
     """A line for each resource request whose runs have all succeeded, with what to write in its place."""
-    by_pool = defaultdict(list)
-    for run in runs:
-        by_pool[campaign.recipes[run.recipe].pool].append(run)
     lines = []
-    for key, members in by_pool.items():
+    for key, members in grouped(runs, lambda run: campaign.recipes[run.recipe].pool).items():
         pool = campaign.pools[key]
         if pool.site and all(run.state is State.SUCCEEDED for run in members):
             workers = [worker for worker in campaign.workers.values() if worker.pool == key]

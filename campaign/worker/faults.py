@@ -7,6 +7,7 @@ from collections import defaultdict
 from enum import Enum, auto
 
 from campaign.state.campaign import Campaign
+from campaign.state.grouping import grouped, place
 from campaign.state.records import Attempt, Cause, Outcome, RunRecord, State
 from campaign.state.verdict import CARD_FULL
 
@@ -58,10 +59,7 @@ def common_error(campaign: Campaign, recipe: str, now: float) -> list[Attempt]:
     slowest = max((attempt.seconds for attempt in failures), default=0.0)
     if any(_got_further(attempt, slowest, now) for attempt in attempts):
         return []
-    by_error = defaultdict(list)
-    for attempt in failures:
-        by_error[signature(attempt)].append(attempt)
-    alike = max(by_error.values(), key=len, default=[])
+    alike = max(grouped(failures, signature).values(), key=len, default=[])
     failed = [campaign.runs[id] for id in {attempt.run for attempt in alike}]
     return alike if len(failed) >= MANY and _spans(campaign, failed, runs) else []
 
@@ -70,7 +68,7 @@ def _spans(campaign: Campaign, failed: list[RunRecord], runs: list[RunRecord]) -
     """Whether the failures cover every axis, so that they are not just one model's."""
 
     def values(some: list[RunRecord], axis: str) -> int:
-        return len({repr(run.params.get(axis)) for run in some})
+        return len({place(run, [axis]) for run in some})
 
     axes = campaign.groups[runs[0].group].grid
     return all(values(failed, axis) >= min(MANY, values(runs, axis)) for axis in axes)

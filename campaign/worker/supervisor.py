@@ -61,10 +61,19 @@ def adopt_orphans() -> None:
     _prctl(SET_CHILD_SUBREAPER, 1)
 
 
+def _children(recursive: bool = False) -> list[psutil.Process]:
+    """psutil reads every process of the machine to find ours, so first ask the kernel if there are any."""
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return []
+    return psutil.Process().children(recursive)
+
+
 def kill_descendants(spared: Iterable[int] = ()) -> None:
     """Kill and reap all of this process's descendants, but for some children and theirs."""
     keep = set(spared)
-    while children := [child for child in psutil.Process().children() if child.pid not in keep]:
+    while children := [child for child in _children() if child.pid not in keep]:
         for child in children:  # their own children become ours, and go in the next round
             with contextlib.suppress(psutil.NoSuchProcess, ChildProcessError):
                 family = (*child.children(recursive=True), child)
@@ -198,7 +207,7 @@ class Supervisor:
                 try:
                     self._wait(child)
                 finally:
-                    steps.end(psutil.Process().children(recursive=True))
+                    steps.end(_children(recursive=True))
                     with contextlib.suppress(ProcessLookupError):
                         os.killpg(child.pid, signal.SIGKILL)
                     kill_descendants()
@@ -268,7 +277,7 @@ class Supervisor:
             return  # it has just ended by itself
         if not self.asked and self.launch.signal:
             if self.launch.to_all:
-                signal_programs(psutil.Process().children(), self.launch.signal)
+                signal_programs(_children(), self.launch.signal)
             elif pid:
                 os.kill(pid, self.launch.signal)
         self.asked = True
@@ -299,7 +308,7 @@ class Supervisor:
         age = time.monotonic() - self.began
         if age > 1.1 * self.measured + 1:
             self.measured, total = age, 0
-            for process in psutil.Process().children(recursive=True):
+            for process in _children(recursive=True):
                 with contextlib.suppress(psutil.Error):
                     total += process.memory_info().rss
                     self.steps |= steps.is_srun(process)

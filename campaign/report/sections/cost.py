@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-import statistics
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import zip_longest
 
@@ -14,39 +12,31 @@ import pandas as pd
 from campaign.report.analysis import Analysis
 from campaign.report.document import Block, Finding, Section, Table, Text
 from campaign.report.words import number, percent
+from campaign.state.grouping import grouped
 from campaign.state.records import Attempt, Outcome, RunRecord, State
 from campaign.state.results import Results
 from campaign.units import count, span
 
-COLUMNS = [
-    "attempts",
-    "GPU-hours",
-    "run hours",
-    "GPU-hours lost",
-    "run hours lost",
-    "minutes a run",
-    "peak memory, GB",
-]
+TOTALS = {
+    **dict.fromkeys(["attempts", "GPU-hours", "run hours", "GPU-hours lost", "run hours lost"], "sum"),
+    "minutes a run": "median",
+    "peak memory, GB": "max",
+}
 
 
-def _lost(run: RunRecord) -> Iterator[Attempt]:
-    """The attempts whose time bought nothing. One that was interrupted and then resumed is not among them."""
-    for attempt, following in zip_longest(run.attempts, run.attempts[1:]):
-        saved = attempt.outcome is Outcome.INTERRUPTED and attempt.advanced and run.state is not State.FAILED
-        if saved and following:
-            saved = following.code == attempt.code and following.checkpoint != attempt.checkpoint
-        if attempt.cause and not saved:
-            yield attempt
+def _was_resumed(run: RunRecord, attempt: Attempt, following: Attempt | None) -> bool:
+    """Whether an attempt was interrupted, and its work was taken up or still can be."""
+    saved = attempt.outcome is Outcome.INTERRUPTED and attempt.advanced and run.state is not State.FAILED
+    if saved and following:
+        return following.code == attempt.code and following.checkpoint != attempt.checkpoint
+    return saved
 
 
-def _charged(runs: Iterable[RunRecord]) -> dict[tuple[str, int], float]:
-    """The seconds of each attempt, by run and number. Attempts that shared a worker split each moment."""
-    found, together = {}, defaultdict(list)
-    for attempt in (attempt for run in runs for attempt in run.attempts):
-        found[attempt.run, attempt.number] = attempt.seconds
-        if attempt.shared and attempt.seconds:
-            together[attempt.worker].append(attempt)
-    for attempts in together.values():
+def _shared_seconds(runs: Iterable[RunRecord]) -> dict[tuple[str, int], float]:
+    """By run and number, the seconds of the attempts that shared a worker. They split each moment."""
+    found: dict[tuple[str, int], float] = {}
+    shared = (each for run in runs for each in run.attempts if each.shared and each.seconds)
+    for attempts in grouped(shared, lambda each: each.worker).values():
         starts, ends = np.array([(each.started, each.started + each.seconds) for each in attempts]).T
         times = np.unique([starts, ends])
         running = np.sort(starts).searchsorted(times, "right") - np.sort(ends).searchsorted(times, "right")
@@ -56,27 +46,26 @@ def _charged(runs: Iterable[RunRecord]) -> dict[tuple[str, int], float]:
     return found
 
 
-def _cost(runs: Iterable[RunRecord], seconds: Mapping[tuple[str, int], float]) -> list[float]:
-    def spent(attempts: Iterable[Attempt]) -> float:
-        return sum(seconds[each.run, each.number] for each in attempts)
-
-    runs = list(runs)
-    attempts = [attempt for run in runs for attempt in run.attempts]
-    failed = [attempt for run in runs for attempt in _lost(run)]
-    whole = [spent(run.attempts) for run in runs if run.state is State.SUCCEEDED]
-    row: list[float] = [len(attempts)]
-    for some in (attempts, failed):
-        row += [sum(each.gpus * each.seconds for each in some) / 3600, spent(some) / 3600]
-    peak = max((attempt.peak_memory for attempt in attempts if attempt.peak_memory), default=math.nan)
-    return [*row, statistics.median(whole) / 60 if whole else math.nan, peak / 1e9]
+def _cost(run: RunRecord, shared: Mapping[tuple[str, int], float]) -> list[float]:
+    """One run's value for each of TOTALS."""
+    gpu_hours = hours = gpu_lost = lost = peak = 0.0
+    for attempt, following in zip_longest(run.attempts, run.attempts[1:]):
+        seconds = attempt.seconds
+        on_cards, own = attempt.gpus * seconds / 3600, shared.get((run.id, attempt.number), seconds) / 3600
+        gpu_hours, hours, peak = gpu_hours + on_cards, hours + own, max(peak, attempt.peak_memory or 0)
+        if attempt.cause and not _was_resumed(run, attempt, following):
+            gpu_lost, lost = gpu_lost + on_cards, lost + own
+    minutes = hours * 60 if run.result else math.nan
+    return [len(run.attempts), gpu_hours, hours, gpu_lost, lost, minutes, peak / 1e9 or math.nan]
 
 
 def sections(results: Results, analyses: Sequence[Analysis]) -> Iterator[Section]:
     ended = [attempt for run in results.runs for attempt in run.attempts if attempt.ended]
     if not ended:
         return
-    seconds = _charged(results.runs)
-    _, gpu_hours, hours, gpu_lost, lost, *_ = _cost(results.runs, seconds)
+    shared, cells = _shared_seconds(results.runs), [cell for each in analyses for cell in each.cells]
+    costs = pd.DataFrame([_cost(run, shared) for cell in cells for run in cell.runs], columns=list(TOTALS))
+    gpu_hours, hours, gpu_lost, lost = costs.iloc[:, 1:5].sum()
     elapsed = max(each.ended or 0 for each in ended) - min(each.started for each in ended)
     spent = f"{number(gpu_hours, 3)} GPU-hours" if gpu_hours else f"{span(hours * 3600)} with no GPU"
     text = f"The runs took {spent}, and {span(elapsed)} passed from the first start to the last end."
@@ -95,12 +84,12 @@ def sections(results: Results, analyses: Sequence[Analysis]) -> Iterator[Section
             "interrupted and left a checkpoint to resume from."
         )
     )
-    groups = [[each.group.name, *_cost(each.runs, seconds)] for each in analyses]
-    cells = [
-        [each.group.name, cell.name, *_cost(cell.runs, seconds)] for each in analyses for cell in each.cells
-    ]
-    for name, rows, first in (("group", groups, ["group"]), ("cell", cells, ["group", "cell"])):
-        data = pd.DataFrame(rows, columns=[*first, *COLUMNS])
+    by_cell = costs.groupby(np.repeat(range(len(cells)), [len(cell.runs) for cell in cells])).agg(TOTALS)
+    by_cell.insert(0, "cell", [cell.name for cell in cells])
+    by_cell.insert(0, "group", [cell.runs[0].group for cell in cells])
+    costs["group"] = [run.group for cell in cells for run in cell.runs]
+    by_group = costs.groupby("group", sort=False, as_index=False).agg(TOTALS)
+    for name, data in (("group", by_group), ("cell", by_cell)):
         table = data.loc[:, (data != 0).any()]
         caption = (
             f"Cost by {name}. “Minutes a run” is the median of the succeeded runs, over all their attempts."

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from campaign.report import stats
-from campaign.report.analysis import Analysis, missing
+from campaign.report.analysis import Analysis
 from campaign.report.document import PAGE_WIDTH, Block, Figure, Finding, Section, Table, Text, panels
 from campaign.report.frames import Row, spelt
 from campaign.report.grid import Cell, colours
@@ -126,9 +126,7 @@ def _findings(analysis: Analysis, names: list[str], squares: list[Square]) -> It
         if void := [square.where for square, has in zip(squares, known, strict=True) if not has]:
             where = f" for {listed(void, 4)}" if any(void) else ""
             text += f" The effects{where} rest on a corner in which every run is flagged."
-    if lost := [
-        cell.name for each in squares for cell in each.cells if missing(cell, analysis.metric, lost=True)
-    ]:
+    if lost := [cell.name for each in squares for cell in each.cells if cell in analysis.lost]:
         text += f" They rest on the surviving seeds of {listed(lost, 4)}."
     yield Finding(text)
     flips = [
@@ -167,9 +165,8 @@ def _figure(analysis: Analysis, names: list[str], squares: list[Square]) -> Figu
         )
 
     caption = "The four corners' means. Parallel lines mean no interaction."
-    caption += f" Shown are the first {len(shown)} of {len(squares):,} conditions." * (
-        len(shown) < len(squares)
-    )
+    if len(shown) < len(squares):
+        caption += f" Shown are the first {len(shown)} of {len(squares):,} conditions."
     width = PAGE_WIDTH if len(shown) > 2 else 5.0
     return Figure("interaction", caption, draw, 0.7 + 1.9 * math.ceil(len(shown) / 4), width)
 

@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from campaign.report.analysis import Analysis, absence, missing
+from campaign.report.analysis import Analysis, absence
 from campaign.report.document import Block, Code, Finding, Section, Table, Text
 from campaign.report.grid import Cell
 from campaign.report.tables import kind
 from campaign.report.words import listed, shorten
+from campaign.state.grouping import grouped
 from campaign.state.records import Attempt, RunRecord, State
 from campaign.state.results import Results
 from campaign.units import count
@@ -55,13 +56,7 @@ def _named(event: Event) -> str:
 
 
 def _gaps(analyses: Sequence[Analysis]) -> list[tuple[Analysis, Cell, str]]:
-    """The cells that lack a result. A pruned trial lacks none: it was stopped on purpose."""
-    whole = ((each, cell) for each in analyses for cell in each.cells)
-    return [
-        (each, cell, why)
-        for each, cell in whole
-        if (why := missing(Cell(cell.point, [run for run in cell.runs if not run.pruned]), each.metric))
-    ]
+    return [(each, cell, why) for each in analyses for cell, why in each.gaps.items()]
 
 
 def _missing(results: Results, analyses: Sequence[Analysis]) -> Iterator[Block]:
@@ -108,7 +103,8 @@ def summary(results: Results, analyses: Sequence[Analysis]) -> str:
             f"{listed(f'{times:,} {why}' for why, times in reasons.most_common())}, in {len(gaps):,} cells"
         )
     if errors := _errors(results, [event for event in events["crash"] if event.run.state is State.FAILED]):
-        text += f"; the {'commonest ' * (len(errors) > 1)}error was “{shorten(errors[0][-1][0], 120)}”"
+        which = "the commonest error" if len(errors) > 1 else "the error"
+        text += f"; {which} was “{shorten(errors[0][-1][0], 120)}”"
     if pruned:
         text += f"; {count(pruned, 'unpromising run was', 'unpromising runs were')} pruned"
     if flags := [names for each in analyses for names in each.suspects.values()]:
@@ -141,7 +137,8 @@ def _recovered(events: list[Event]) -> str:
     runs = {run.id: run.state for _, run, _ in events}
     recovered = sum(state is State.SUCCEEDED for state in runs.values())
     if len(runs) == 1:
-        return f"{count(len(events), 'attempt')} of one run failed{', and it later succeeded' * recovered}."
+        later = ", and it later succeeded" if recovered else ""
+        return f"{count(len(events), 'attempt')} of one run failed{later}."
     share = "all" if recovered == len(runs) else f"{recovered:,}" if recovered else "none"
     return (
         f"{len(events):,} attempts of {len(runs):,} runs failed, and {share} of these runs later succeeded."
@@ -200,13 +197,9 @@ def _suspects(analyses: Sequence[Analysis]) -> Iterator[Section]:
 
 def _events(analyses: Sequence[Analysis]) -> dict[str, list[Event]]:
     """The failed attempts, by whose fault they were."""
-    events = defaultdict(list)
-    for cell in (cell for analysis in analyses for cell in analysis.cells):
-        for run in cell.runs:
-            for attempt in run.attempts:
-                if attempt.cause:
-                    events[kind(attempt)].append(Event(cell, run, attempt))
-    return events
+    runs = ((cell, run) for analysis in analyses for cell in analysis.cells for run in cell.runs)
+    events = (Event(cell, run, attempt) for cell, run in runs for attempt in run.attempts if attempt.cause)
+    return grouped(events, lambda event: kind(event.attempt))
 
 
 def sections(results: Results, analyses: Sequence[Analysis]) -> Iterator[Section]:

@@ -9,10 +9,10 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from campaign.report.analysis import ORIGINS, Analysis, origins
+from campaign.report.analysis import ORIGINS, Analysis
 from campaign.report.document import Block, Finding, Section, Table, Text
 from campaign.report.words import capital, listed, sentence, spans
-from campaign.state.records import Attempt, RunRecord, State
+from campaign.state.records import Attempt, RunRecord
 from campaign.state.results import Results
 from campaign.units import count
 
@@ -26,13 +26,11 @@ TABLES = {
 
 
 def _finished(runs: Sequence[RunRecord]) -> list[Attempt]:
-    return [run.attempts[-1] for run in runs if run.state is State.SUCCEEDED]
+    return [result for run in runs if (result := run.result)]
 
 
 def _codes(run: RunRecord) -> list[str]:
     """The versions of the code that had a hand in the run's result, in order."""
-    if run.state is not State.SUCCEEDED:
-        return []
     codes = [run.attempts[-1].code]
     for before, after in reversed(list(itertools.pairwise(run.attempts))):
         if after.checkpoint == run.attempts[0].checkpoint or after.reloaded is False:  # it started afresh
@@ -42,10 +40,15 @@ def _codes(run: RunRecord) -> list[str]:
     return list(dict.fromkeys(codes))
 
 
+def _resumed(runs: Sequence[RunRecord]) -> list[RunRecord]:
+    """The runs whose result was begun under other code."""
+    return [run for run in runs if len(run.attempts) > 1 and run.result and len(_codes(run)) > 1]
+
+
 def caveats(analysis: Analysis) -> Iterator[str]:
     """A clause for each way in which the group's results were not made alike."""
     name = analysis.group.name
-    if found := {cell: kinds for cell in analysis.cells if (kinds := origins(cell))}:
+    if found := {cell: kinds for cell, kinds in analysis.mixed.items() if kinds}:
         what = listed(dict.fromkeys(kind for kinds in found.values() for kind in kinds))
         where = f"{count(len(found), 'cell')} of {name}"
         if len(found) == 1:
@@ -53,7 +56,7 @@ def caveats(analysis: Analysis) -> Iterator[str]:
         yield f"the seeds of {where} mix versions of their {what}"
     elif (codes := len({attempt.code for attempt in _finished(analysis.runs)})) > 1:
         yield f"the cells of {name} ran under {codes} versions of the code"
-    if resumed := [run.id for run in analysis.runs if len(_codes(run)) > 1]:
+    if resumed := [run.id for run in _resumed(analysis.runs)]:
         runs, were = ("run", "was") if len(resumed) == 1 else ("runs", "were")
         yield f"{runs} {listed(resumed, 3)} of {name} {were} resumed under other code"
 
@@ -61,17 +64,19 @@ def caveats(analysis: Analysis) -> Iterator[str]:
 def _rows(analysis: Analysis) -> Iterator[tuple[str, list[object]]]:
     """Each row, with the name of its table."""
     for cell in analysis.cells:
-        for kind, seeds in origins(cell).items():
-            yield "mixed", [cell.name, kind, "; ".join(f"{each}: {spans(seeds[each])}" for each in seeds)]
-        for run in cell.runs:
-            if len(codes := _codes(run)) > 1:
-                yield "resumed", [cell.name, run.seed, run.id, ", then ".join(codes)]
-        ways = Counter(each.way.get("summary") for each in _finished(cell.runs) if each.way)
-        yield from (("ways", [cell.name, way, times]) for way, times in ways.items())
+        for kind, versions in analysis.mixed[cell].items():
+            seeds = (f"{each}: {spans(run.seed for run in runs)}" for each, runs in versions.items())
+            yield "mixed", [cell.name, kind, "; ".join(seeds)]
+        for run in _resumed(cell.runs):
+            yield "resumed", [cell.name, run.seed, run.id, ", then ".join(_codes(run))]
+        if ways := [each.way.get("summary") for each in _finished(cell.runs) if each.way]:
+            yield from (("ways", [cell.name, way, times]) for way, times in Counter(ways).items())
     done = _finished(analysis.runs)
-    in_order = sorted((run for run in analysis.runs if run.metrics), key=lambda run: run.attempts[-1].started)
-    for old, new in itertools.pairwise(dict.fromkeys(code for run in in_order for code in _codes(run))):
-        yield "changes", [old, new, listed(analysis.results.changed_files(old, new), 10)]
+    if len({attempt.code for run in analysis.runs for attempt in run.attempts}) > 1:
+        scored = [run for run in analysis.runs if run.metrics]
+        scored.sort(key=lambda run: run.attempts[-1].started)
+        for old, new in itertools.pairwise(dict.fromkeys(code for run in scored for code in _codes(run))):
+            yield "changes", [old, new, listed(analysis.results.changed_files(old, new), 10)]
     seen = Counter((kind, version(attempt)) for kind, version in ORIGINS.items() for attempt in done)
     seen.update(("git commit", attempt.commit) for attempt in done)
     seen.update(each for attempt in done for each in attempt.packages.items())

@@ -65,7 +65,8 @@ def _no_ranking(analysis: Analysis) -> str:
         name for name in analysis.metrics if any(analysis.summaries[c, name].n for c in analysis.cells)
     ]
     if not done:
-        return f"no run has succeeded{' yet' * any(run.state in UNFINISHED for run in analysis.runs)}"
+        going = any(run.state in UNFINISHED for run in analysis.runs)
+        return "no run has succeeded yet" if going else "no run has succeeded"
     if analysis.metric and any(analysis.metric in run.metrics for run in analysis.runs):
         return f"no run reported a finite {analysis.metric}, so nothing is ranked"
     if analysis.metric:
@@ -108,7 +109,7 @@ def _findings(analysis: Analysis) -> Iterator[Block]:
 def _remarks(each: Entrant) -> str:
     remarks = [
         "baseline" if each.baseline else "",
-        f"not ranked: {each.lost}" if each.lost else missing(each.cell, None) if each.cell else "",
+        f"not ranked: {each.lost}" if each.lost else missing(each.cell.runs, None) if each.cell else "",
         "identical seeds" if each.summary.n > each.results else "",
         f"includes {count(len(each.flagged), 'flagged run')}" if each.flagged else "",
         each.ignored,

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from campaign.report import stats
-from campaign.report.analysis import Analysis, missing, origins
+from campaign.report.analysis import Analysis, missing
 from campaign.report.document import Block, Figure, Finding, Section, Table
 from campaign.report.frames import Row, spelt
 from campaign.report.sections import plots
 from campaign.report.summaries import spread
 from campaign.report.words import BLANK, number, percent, supported
-from campaign.state.ranking import by_seed
+from campaign.state.ranking import value_of
 from campaign.units import cell_name, count
 
 
@@ -25,8 +26,8 @@ def _cells(analysis: Analysis) -> Table:
         flagged = sum(run.id in analysis.flags for run in cell.runs)
         remarks = [
             summary.reason,
-            missing(cell, analysis.metric),
-            *(f"mixes {kind}" for kind in origins(cell)),
+            missing(cell.runs, analysis.metric),
+            *(f"mixes {kind}" for kind in analysis.mixed[cell]),
         ]
         remarks.append(f"includes {count(flagged, 'flagged run')}" if flagged else "")
         text, spec, varies = "; ".join(filter(None, remarks)), supported([summary]), summary.sd > 0
@@ -88,9 +89,8 @@ def _other_metrics(analysis: Analysis, names: list[str]) -> Table:
         table = spelt(
             analysis.group.grid, names, [(c.point, row) for c, row in zip(cells, texts, strict=True)]
         )
-    caption = (
-        f"The {'other ' * bool(analysis.metric)}metrics: mean ± SD over seeds. cells.csv has n and intervals."
-    )
+    which = "The other metrics" if analysis.metric else "The metrics"
+    caption = f"{which}: mean ± SD over seeds. cells.csv has n and intervals."
     return Table("metrics", caption, table, folded=bool(analysis.metric))
 
 
@@ -98,12 +98,13 @@ def _runs(analysis: Analysis) -> Table:
     rows: list[Row] = []
     axes = analysis.planned.grid
     for run in analysis.runs:
-        score = by_seed([run], analysis.metric or "").get(run.seed, np.nan)
-        row = [run.seed, score, "pruned" if run.pruned else run.state.value]
+        value = value_of(run, analysis.metric or "")
+        score = float(value) if value is not None and math.isfinite(value) else math.nan
+        row = [run.seed, score, "pruned" if run.pruned else str(run.state)]
         flags = ", ".join(analysis.suspects.get(run.id, ()))
         rows.append(({axis: run.params.get(axis) for axis in axes}, [*row, flags, run.id]))
     table = spelt(axes, ["seed", "score", "state", "flag", "run"], rows)
-    folders = analysis.results.dir(analysis.runs[0]).parent
+    folders = analysis.results.folder.runs
     caption = f"Every run, with its {analysis.metric or 'state'}. Their folders are in {folders}."
     return Table("runs", caption, table, folded=True)
 

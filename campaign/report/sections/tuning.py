@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -10,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from campaign.report import stats
-from campaign.report.analysis import Analysis, missing
+from campaign.report.analysis import Analysis
 from campaign.report.document import Block, Figure, Finding, Section, Table, panels
 from campaign.report.grid import GREY, PALETTE, Cell
 from campaign.report.sections import plots
@@ -53,6 +54,7 @@ class Trials(NamedTuple):
     parameters: list[Parameter]  # the most important first
     importance: list[float]
     winner: int  # its place among the cells
+    pruned: np.ndarray  # of each cell
 
 
 def _parameter(name: str, cells: list[Cell]) -> Parameter:
@@ -91,6 +93,7 @@ def importance(columns: list[Floats], losses: Floats) -> list[float]:
     return [max(0.0, round((error - left - (used - size) * chance) / total, 9)) for error, size in without]
 
 
+@functools.lru_cache(maxsize=1)  # the section and its figure both ask
 def _trials(analysis: Analysis) -> Trials | None:
     """None unless the group tunes something: it is a search, or has a numeric axis, or compares nothing."""
     group = analysis.group
@@ -98,19 +101,19 @@ def _trials(analysis: Analysis) -> Trials | None:
     one_test = len({analysis.benchmark(cell) for cell in analysis.cells}) == 1
     if not (analysis.rankings and one_test and (group.select or numeric or not group.compare)):
         return None
-    lost = {cell for cell in analysis.cells if missing(cell, analysis.metric, lost=True)}
+    lost = analysis.lost
     cells = [cell for cell in analysis.cells if cell in lost or analysis.summary(cell).n]
     scores = np.array([math.nan if cell in lost else analysis.summary(cell).mean for cell in cells])
     parameters = [each for axis in group.grid if len((each := _parameter(axis, cells)).levels) > 1]
     if not (parameters and np.isfinite(scores).sum() > 1 and (winner := analysis.winner(cells))):
         return None
-    whole = [not cell.pruned for cell in cells]  # nobody knows where a pruned trial would have ranked
+    whole = ~np.array([cell.pruned for cell in cells])  # nobody knows where a pruned trial would have ranked
     shares = importance(
         [each.terms()[whole] for each in parameters], stats.sign(analysis.goal) * scores[whole]
     )
     order = np.argsort(-np.array(shares), kind="stable")
     parameters, shares = [parameters[at] for at in order], [shares[at] for at in order]
-    return Trials(cells, scores, parameters, shares, cells.index(winner))
+    return Trials(cells, scores, parameters, shares, cells.index(winner), ~whole)
 
 
 def _score_axis(axes: Axes, scores: Floats) -> None:
@@ -121,8 +124,7 @@ def _score_axis(axes: Axes, scores: Floats) -> None:
 
 def _unscored(trials: Trials) -> tuple[np.ndarray, np.ndarray]:
     """Which settings were pruned, and which lost seeds."""
-    pruned = np.array([cell.pruned for cell in trials.cells])
-    return pruned, np.isnan(trials.scores) & ~pruned
+    return trials.pruned, np.isnan(trials.scores) & ~trials.pruned
 
 
 def _mark_unscored(axes: Axes, trials: Trials, x: Floats, goal: str) -> None:
