@@ -5,19 +5,17 @@ Libraries load inside the functions, so that each command pays only for what it 
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 import shutil
-import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from campaign import files, units
+from campaign import units
 from campaign.errors import InputError
-from campaign.slurm import client, limits
+from campaign.slurm import client
 from campaign.state import folder as folders
 from campaign.state import selection
 from campaign.state.folder import Folder
@@ -66,24 +64,23 @@ def submit(
     """
     if keep and redo:
         raise InputError("Use --keep or --redo, not both.")
+    request = Request("<dict>", os.getcwd(), list(sets), site, local)
+    if isinstance(manifest, Mapping):
+        request.source = json.dumps(manifest, indent=1, default=_plain)
+    else:
+        request.manifest = os.fspath(manifest)
     has_slurm = not local and not (dry_run and quiet) and bool(shutil.which("sbatch"))
-    limits.tables.cache_clear()
-    asking = threading.Thread(target=_ask_for_limits if has_slurm else None, daemon=True)
-    asking.start()  # Slurm answers while we load the libraries and read the manifest
+    from campaign.slurm import limits
+
+    asking = limits.ask_early() if has_slurm else None  # Slurm answers while the libraries load
 
     from campaign.manifest import earlier
     from campaign.manifest.request import Prepared
-    from campaign.scheduling import decisions, ordering, planning
-    from campaign.scheduling.rescoring import rescore
+    from campaign.scheduling import ordering
+    from campaign.scheduling.submitting import Submission
     from campaign.slurm.script import check_folder
-    from campaign.state import versions
     from campaign.state.ledger import writing
 
-    request = Request("manifest", os.getcwd(), list(sets), site, local)
-    if isinstance(manifest, Mapping):
-        request.manifest, request.source = "<dict>", json.dumps(manifest, indent=1, default=_plain)
-    else:
-        request.manifest = os.fspath(manifest)
     prepared = Prepared(request)
     plan, folder = prepared.plan, prepared.folder
     request.home = str(folder.path.resolve())
@@ -91,42 +88,17 @@ def submit(
         client.require()
         check_folder(folders.home())
     prepared.freeze((plan.cells[name], group.metric) for name, group in plan.groups.items())
-    asking.join()
-    if has_slurm:
-        prepared.tables = _ask_for_limits() if dry_run else limits.tables()
-    asked_for: set[str] = set()
-
-    def propose(store: Reader, view: View) -> planning.Proposal:
-        nonlocal asked_for
-        campaign, rescored = store.campaign, rescore(store, plan)
-        selected = planning.selected(campaign, plan, only)
-
-        def outdated(runs: list[RunRecord]) -> versions.Outdated:
-            return versions.outdated(
-                folder, campaign, runs, lambda run, old: prepared.location(run.group, old)
-            )
-
-        wish = planning.Wish(plan, selected, prepared.recipe, outdated, keep, redo, replace)
-        proposal = planning.submit(campaign, wish, decisions.served(campaign, view))
-        facts = {"note": prepared.manifest.note, "request": request, "workers": workers}
-        prepared.complete(proposal.order, campaign).facts |= facts | {
-            "aliases": plan.aliases,
-            "notify": prepared.manifest.notify or [],
-        }
-        asked_for = selected.union(proposal.order.redo)
-        if (proposal.order.recipes or proposal.order.keep) and not dry_run:
-            prepared.save_code()
-        proposal.notes += [*rescored, *prepared.notes]
-        return proposal
-
+    if asking and not (dry_run and isinstance(asking.exception(), client.SlurmError)):
+        prepared.tables = asking.result()
+    submission = Submission(prepared, only, workers, keep, redo, replace)
     if dry_run:
         from campaign.terminal.preview import preview
 
         reader, view = observe(folder, save=False)
         earlier.adopt(reader.campaign, plan)
-        proposal = propose(reader, view)
+        proposal = submission.propose(reader, view)
         reader.order(proposal.order)
-        runs = [run for run in reader.campaign.current() if run.id in asked_for]
+        runs = submission.runs(reader.campaign)
         if not quiet:
             preview(reader, prepared, runs, proposal.notes)
         return Submitted(folder.path, runs)
@@ -136,12 +108,11 @@ def submit(
     with writing(folder) as store:
         earlier.adopt(store.campaign, plan)
         try:
-            ordering.start(store, lambda view: propose(store, view), local)
+            ordering.start(store, lambda view: submission.propose(store, view), local)
         finally:
             if store.last_order:
-                with files.replacing(folders.home() / ".last") as last:
-                    last.write_text(folder.name, encoding="utf-8")
-        return finish(store, [run for run in store.campaign.current() if run.id in asked_for], local, wait)
+                folders.note_as_last(folder)
+        return finish(store, submission.runs(store.campaign), local, wait)
 
 
 def restart(
@@ -158,6 +129,7 @@ def restart(
     """Start runs again with today's code: the failed and cancelled ones, or with `redo` all, from scratch."""
     from campaign.scheduling import decisions, ordering, planning
     from campaign.scheduling.restarting import Restart
+    from campaign.slurm import limits
     from campaign.state.ledger import writing
 
     with writing(folders.find(name)) as store:
@@ -198,12 +170,6 @@ def restart(
 
         ordering.start(store, propose, again.local)
         return finish(store, chosen, again.local, wait)
-
-
-def _ask_for_limits() -> limits.Tables | None:
-    with contextlib.suppress(client.SlurmError):  # it is asked again, where an error can be shown
-        return limits.tables()
-    return None
 
 
 def _plain(value: Any) -> object:

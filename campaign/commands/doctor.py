@@ -28,6 +28,7 @@ from campaign.terminal import polling
 
 OK, NOTE, BAD = "ok", "note", "FAIL"
 LITTLE_SPACE = 2 << 30
+PROBE = "campaign.worker.probe:probe"
 Findings = Iterator[tuple[str, str]]
 
 
@@ -53,28 +54,22 @@ def _state_folder() -> Findings:
 
 def _cluster(pool: Pool) -> Findings:
     if missing := [name for name in ("sbatch", "squeue", "scancel", "scontrol") if not shutil.which(name)]:
-        yield (
-            BAD,
-            f"{', '.join(missing)} not on the PATH.\nGo to the cluster's login node, or submit with --local.",
-        )
+        remedy = "Go to the cluster's login node, or submit with --local."
+        yield BAD, f"{', '.join(missing)} not on the PATH.\n{remedy}"
         return
     try:
         tables, rows = limits.tables(), client.queue(client.me())
     except SlurmError as error:
         yield BAD, f"Slurm does not answer: {error}\nTry again later, or ask the administrators."
         return
-    yield (
-        OK,
-        f"Slurm {tables.config.get('SLURM_VERSION')} answers, on cluster {tables.config.get('ClusterName')}",
-    )
+    config = tables.config
+    yield OK, f"Slurm {config.get('SLURM_VERSION')} answers, on cluster {config.get('ClusterName')}"
     try:
         client.history(["1"], "")
         yield OK, "accounting works"
     except SlurmError as error:
-        yield (
-            NOTE,
-            f"no accounting: {error}\nCampaigns still finish. State any cap with: #CAMPAIGN --max-jobs=N",
-        )
+        remedy = "Campaigns still finish. State any cap with: #CAMPAIGN --max-jobs=N"
+        yield NOTE, f"no accounting: {error}\n{remedy}"
     known = limits.of(pool)
     stated = {
         "queued job": min(known.submitted, key=lambda cap: cap.value, default=None),
@@ -89,10 +84,8 @@ def _cluster(pool: Pool) -> Findings:
     if known.wall:
         yield OK, f"{known.wall.source} allows {units.clock(known.wall.value)} a job"
     if (room := sizing.room(known, rows.values(), set())) and room.free <= sizing.RESERVED:
-        yield (
-            NOTE,
-            f"{units.count(room.free, 'queue slot')} free: {room.why}.\nA campaign needs 3 to carry on.",
-        )
+        free = units.count(room.free, "queue slot")
+        yield NOTE, f"{free} free: {room.why}.\nA campaign needs 3 to carry on."
     pool.options, cut = limits.fit_time(pool.options, known)
     if cut:
         yield NOTE, f"{cut} Lower --time in the site."
@@ -102,11 +95,8 @@ def _cluster(pool: Pool) -> Findings:
     except CampaignError as error:
         partitions = ", ".join(each["PartitionName"] for each in tables.partitions)
         accounts = ", ".join(sorted({each["Account"] for each in tables.associations})) or "unknown"
-        yield (
-            BAD,
-            f"sbatch refuses the header of {pool.site}: {error}\n"
-            f"Edit its #SBATCH lines. Partitions: {partitions}. Your accounts: {accounts}.",
-        )
+        remedy = f"Edit its #SBATCH lines. Partitions: {partitions}. Your accounts: {accounts}."
+        yield BAD, f"sbatch refuses the header of {pool.site}: {error}\n{remedy}"
 
 
 def _trials() -> Iterator[str]:
@@ -117,7 +107,8 @@ def _trials() -> Iterator[str]:
             yield f"{entry.module}:{entry.attr}"
 
 
-def _job(pool: Pool) -> Findings:
+def _probe(pool: Pool) -> tuple[Folder, RunRecord]:
+    """Run a campaign of one short run on the site."""
     folder = Folder(home() / ".doctor" / time.strftime("doctor-%Y%m%d-%H%M%S"))
     folder.make()
     code = snapshot.Snapshot.of(None, ["campaign"])
@@ -125,63 +116,38 @@ def _job(pool: Pool) -> Findings:
     pool = dataclasses.replace(pool, runtime=code.version)
     pool.options = resources.request(pool.options, time="10", nodes=1)
     pool.options = limits.fit_time(pool.options, limits.of(pool))[0]
-    recipe = Recipe(
-        "",
-        "campaign.worker.probe:probe",
-        None,
-        os.getcwd(),
-        code.version,
-        pool.key,
-        0,
-        2,
-        None,
-        "TERM",
-        [],
-        None,
-    )
-    params = {"trial": next(_trials(), None)}
-    store = Writer(folder)
-    order = planning.alone(
-        store.campaign, RunRecord("probe", "doctor", 0, params), Group("doctor", "", {}), recipe, pool
-    )
+    recipe = Recipe("", PROBE, None, os.getcwd(), code.version, pool.key, retries=0, interruptions=2)
+    store, run = Writer(folder), RunRecord("probe", "doctor", 0, {"trial": next(_trials(), None)})
+    order = planning.alone(store.campaign, run, Group("doctor", "", {}), recipe, pool)
     ordering.start(store, lambda _: planning.Proposal(order, []), local=False)
-    run = store.campaign.runs["probe"]
+    run = store.campaign.runs[run.id]
     polling.wait(store, [run], local=False)
+    return folder, run
+
+
+def _job(pool: Pool) -> Findings:
+    folder, run = _probe(pool)
+    logs = [folder.log(run.id, each.number) for each in run.attempts] or sorted(folder.slurm.glob("*.log"))
     if run.state is not State.SUCCEEDED:
-        logs = [folder.log(run.id, each.number) for each in run.attempts] or sorted(
-            folder.slurm.glob("*.log")
-        )
-        said = (
-            files.tail(logs[-1], 1000).strip() if logs else "It left no log: can the nodes see this folder?"
-        )
-        yield (
-            BAD,
-            f"the job failed. Check the set-up lines, and that the nodes see {sys.executable}.\n{said}",
-        )
+        remedy = f"Check the set-up lines, and that the nodes see {sys.executable}."
+        said = files.tail(logs[-1], 1000) if logs else "It left no log: can the nodes see this folder?"
+        yield BAD, f"the job failed. {remedy}\n{said.strip()}"
         return
-    log = files.tail(folder.log(run.id, run.attempts[-1].number))
+    log = files.tail(logs[-1])
     seen = "; ".join(log[log.rfind("Python ") :].strip().splitlines()[-3:])
     yield OK, f"a run finished on {run.attempts[-1].node}: {seen}"
     if run.metrics["cuda"]:
         yield OK, "CUDA multiplies matrices there"
     elif resources.gpu_count(pool.options):
-        remedy = (
-            "Install a CUDA build of torch that suits the node's driver"
-            if run.metrics["torch"]
-            else "Install torch"
-        )
-        yield (
-            BAD,
-            f"the site asks for a GPU, but torch cannot use one there. {remedy}; a container needs --nv.",
-        )
+        what = "a CUDA build of torch that suits the node's driver" if run.metrics["torch"] else "torch"
+        remedy = f"Install {what}; a container needs --nv."
+        yield BAD, f"the site asks for a GPU, but torch cannot use one there. {remedy}"
         return
+    trial = "the trial of a small network"
     if way := run.texts.get("way"):
-        yield OK, f"the trial of a small network there, with a process for each way of training:\n{way}"
+        yield OK, f"{trial} there, with a process for each way of training:\n{way}"
     elif failure := run.texts.get("failure"):
-        yield (
-            NOTE,
-            f"the trial of a small network failed, so the shipped trainer may not work there: {failure}",
-        )
+        yield NOTE, f"{trial} failed, so the shipped trainer may not work there: {failure}"
 
 
 @click.command("doctor")

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
-from campaign.errors import InputError
 from campaign.state import selection
 from campaign.state.folder import campaigns, find
 from campaign.state.ledger import replay
@@ -14,18 +14,9 @@ from campaign.state.store import Reader
 
 def find_run(name: str | None, terms: Sequence[str]) -> tuple[Reader, RunRecord]:
     """An id is looked for in every campaign, starting with the last."""
-    first = find(name)
-    store = replay(first, save=False)
-    try:
-        return store, selection.one(store.campaign, terms)
-    except InputError:
-        if (
-            name is None
-            and "=" not in terms[0]
-            and not any(id.startswith(terms[0]) for id in store.campaign.runs)
-        ):
-            for folder in campaigns():
-                other = replay(folder, save=False)
-                if any(id.startswith(terms[0]) for id in other.campaign.runs):
-                    return other, selection.one(other.campaign, terms)
-        raise
+    store = replay(find(name), save=False)
+    if name is None and "=" not in terms[0]:
+        everywhere = itertools.chain([store], (replay(folder, save=False) for folder in campaigns()))
+        having = (each for each in everywhere if any(id.startswith(terms[0]) for id in each.campaign.runs))
+        store = next(having, store)
+    return store, selection.one(store.campaign, terms)

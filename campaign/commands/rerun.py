@@ -75,9 +75,7 @@ def command(run: tuple[str, ...], name: str | None, local: bool) -> None:
     pool = original.campaign.pools[recipe.pool]
     move = Move.of(original.folder, recipe.cwd, recipe.home)
     recipe = dataclasses.replace(recipe, cwd=move.apply(recipe.cwd), root=move.apply(recipe.root))
-    recipe.needs = {
-        name: [str(original.folder.run_dir(id)) for id in ids] for name, ids in record.needs.items()
-    }
+    recipe.needs = original.folder.needed(record)
     moved = {key: move.apply(record.params[key]) for key in recipe.inputs if key in record.params}
     record = dataclasses.replace(record, params=record.params | moved)
     python = pool.python if os.path.exists(pool.python) else sys.executable

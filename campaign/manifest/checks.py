@@ -29,11 +29,14 @@ def listed(value: Any, axis: list[Any]) -> list[Any]:
     return value if isinstance(value, list) and value not in axis else [value]
 
 
-def accepts(when: Any, value: Any, axis: list[Any]) -> bool:
-    """To Python, true equals 1. Here it does not."""
-    return any(
-        each == value and isinstance(each, bool) == isinstance(value, bool) for each in listed(when, axis)
-    )
+def _fits(spec: GroupSpec, params: dict[str, Any], when: dict[str, Any]) -> bool:
+    """Whether each parameter that `when` names has one of its values. Here true does not equal 1."""
+    for key, wanted in when.items():
+        value = params.get(key)
+        choices = listed(wanted, spec.grid.get(key, [value]))
+        if not any(each == value and isinstance(each, bool) == isinstance(value, bool) for each in choices):
+            return False
+    return True
 
 
 def check_group(document: Document, manifest: Manifest, name: str) -> None:
@@ -107,33 +110,19 @@ def _check_stage(document: Document, manifest: Manifest, name: str) -> None:
             raise document.error(
                 (*group, "search"), "a search draws its own cells, without `best_of` or `sample`."
             )
-        fixed = [*spec.params, *spec.axes, *(key for override in spec.overrides for key in override.set)]
-        if both := [key for key in spec.search.space if key in fixed]:
+        if both := [key for key in spec.search.space if key in spec.own_params]:
             raise document.error(
                 (*group, "search", "space", both[0]), "the group also sets this; keep one of the two."
             )
 
 
 def is_excluded(spec: GroupSpec, point: dict[str, Any]) -> bool:
-    return any(
-        all(
-            accepts(want, point.get(key), spec.grid.get(key, [point.get(key)]))
-            for key, want in excluded.items()
-        )
-        for excluded in spec.exclude
-    )
+    return any(_fits(spec, point, excluded) for excluded in spec.exclude)
 
 
 def matching(spec: GroupSpec, params: dict[str, Any]) -> list[Override]:
     """The overrides that apply to a cell."""
-    return [
-        override
-        for override in spec.overrides
-        if all(
-            accepts(want, params.get(key), spec.grid.get(key, [params.get(key)]))
-            for key, want in override.when.items()
-        )
-    ]
+    return [override for override in spec.overrides if _fits(spec, params, override.when)]
 
 
 def require_goal(document: Document, name: str, key: str, metric: str | None) -> None:

@@ -30,6 +30,8 @@ from campaign.task import existing
 MOST_PARAM_BYTES = 60_000  # a run's parameters travel as one argument, and Linux allows 128 kB
 MOST_PLAN_BYTES = 200 << 20
 MOST_PROBES = 200
+# The keys of a group that a report gets as they are.
+SHOWN = {"average_over", "best_of", "command", "compare", "factorial", "metrics", "note", "sample", "search"}
 
 
 @dataclass
@@ -182,10 +184,9 @@ class Cells:
             self.open = list(ends)
             self._probes = [first | {name: value} for name, values in ends.items() for value in values]
         elif source:
-            own = {*_set_by(spec), *source.spec.average_over}
-            self.open = [
-                key for key in dict.fromkeys([*_set_by(source.spec), *source.open]) if key not in own
-            ]
+            own = {*spec.own_params, *source.spec.average_over}
+            theirs = dict.fromkeys([*source.spec.own_params, *source.open])
+            self.open = [key for key in theirs if key not in own]
             givens = (cell.given | probe for cell in source.cells for probe in source._probes)
             examples = ({key: given[key] for key in self.open if key in given} for given in givens)
             self._probes = list(itertools.islice(examples, MOST_PROBES))
@@ -298,19 +299,7 @@ class Cells:
         for key, name, stated in (("select", spec.select, select_goal), ("metric", metric, goal)):
             if not stated:
                 checks.require_goal(self.document, self.name, key, name)
-        shown = spec.model_dump(
-            include={
-                "command",
-                "compare",
-                "factorial",
-                "sample",
-                "note",
-                "metrics",
-                "average_over",
-                "best_of",
-                "search",
-            }
-        )
+        shown = spec.model_dump(include=SHOWN)
         group = Group(self.name, spec.task or "", grid, metric, goal or "min", **shown)
         group.select, group.select_goal, group.env = select, select_goal or "min", spec.env
         group.conditions = [axis for axis in grid if declared and axis in declared.conditions]
@@ -334,11 +323,6 @@ class Cells:
                 if axis not in used
             ]
         return group
-
-
-def _set_by(spec: GroupSpec) -> list[str]:
-    """The parameters that a group gives itself."""
-    return [*spec.params, *spec.axes, *(key for override in spec.overrides for key in override.set)]
 
 
 def _names_data(value: object) -> bool:

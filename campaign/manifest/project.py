@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import fnmatch
+import functools
 import itertools
 import os
 import subprocess
@@ -76,9 +77,7 @@ class Part:
     """What was found in one folder and under it."""
 
     layout: Layout = field(default_factory=Layout)
-    small: dict[str, os.stat_result] = field(
-        default_factory=dict
-    )  # files that are not code, but could be copied
+    small: dict[str, os.stat_result] = field(default_factory=dict)  # not code, but could be copied
     data: list[str] = field(default_factory=list)  # the folders that were taken for data
     files: int = 0  # that git does not track, apart from Python's and those in data folders
     bytes: int = 0  # in those that are small
@@ -95,10 +94,11 @@ class Project:
 
     def __init__(self, cwd: Path, spec: ProjectSpec, home: Path, inputs: Iterable[Path] = ()) -> None:
         self.cwd = cwd.resolve()
-        self.root = (self.cwd / spec.root).resolve() if spec.root else _repository(self.cwd) or self.cwd
+        repository = functools.cache(_repository)
+        self.root = (self.cwd / spec.root).resolve() if spec.root else repository(self.cwd) or self.cwd
         if not self.cwd.is_relative_to(self.root):
             raise InputError(f"project.root must be {self.cwd} or a folder above it, not {self.root}.")
-        self.in_git = _repository(self.root) is not None
+        self.in_git = repository(self.root) is not None
         self.git = _ask_git(self.root) if self.in_git else Git()
         self._home = str(home.resolve())
         self._code, self._data, self._outputs = (

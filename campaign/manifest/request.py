@@ -181,9 +181,10 @@ class Prepared:
         order.sources = [each.source(inert) for each in snapshots.values()]
         return order
 
-    def location(self, group: str, old: Recipe) -> Location:
-        """Where the files that an earlier recipe of a group froze are now."""
-        return Location(self.cwd / os.path.relpath(old.root or old.cwd, old.cwd), self._code[group].packages)
+    def location(self, run: RunRecord, old: Recipe) -> Location:
+        """Where the files that an earlier recipe of a run froze are now."""
+        root = self.cwd / os.path.relpath(old.root or old.cwd, old.cwd)
+        return Location(root, self._code[run.group].packages)
 
     def pool(self, group: str, want: schema.Resources) -> Pool:
         forced = not want.model_fields_set.isdisjoint({"per_gpu", "per_process"})

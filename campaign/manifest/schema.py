@@ -259,6 +259,11 @@ class GroupSpec(Common):
         return {name: list(values.values()) for name, values in found.items()} | self.grid
 
     @property
+    def own_params(self) -> list[str]:
+        """The parameters that the group gives itself."""
+        return [*self.params, *self.axes, *(key for override in self.overrides for key in override.set)]
+
+    @property
     def words(self) -> list[str]:
         """The texts that may hold marks."""
         return [*(self.command or []), *self.env.values()]

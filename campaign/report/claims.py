@@ -69,11 +69,8 @@ def caveats(ranking: Ranking) -> Iterator[str]:
         yield why
     leader = ranking.ranked[0] if ranking.ranked else None
     if barred := [each for each in scored if each.lost and leader and not ranking.ahead(leader, each)]:
-        who, why = (
-            (barred[0].name, barred[0].lost)
-            if len(barred) == 1
-            else (f"{len(barred)} others", "they lost seeds")
-        )
+        who = barred[0].name if len(barred) == 1 else f"{len(barred)} others"
+        why = barred[0].lost if len(barred) == 1 else "they lost seeds"
         yield f"{who} scored better but cannot win, as {why}"
     if leader and any(each.flagged for each in scored):
         other = ranking.without_flagged().ranked[:1]

@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from campaign.scheduling import sizing
-from campaign.scheduling.reconcile import View, cancelled_by_user, is_gone
+from campaign.scheduling.reconcile import View, is_gone
 from campaign.scheduling.sizing import Room, Size
 from campaign.slurm.client import Row
 from campaign.slurm.limits import Limits
 from campaign.state.campaign import Campaign
-from campaign.state.records import FOLLOW_UP, Job, JobState, Pool, State
+from campaign.state.records import FOLLOW_UP, JobState, Pool, State
 
 FRUITLESS_ROUNDS = 3  # workers are sent this often without one attempt coming of it
 FRUITLESS = "workers keep ending before they start a run"
@@ -65,24 +65,19 @@ def served(campaign: Campaign, view: View) -> set[str]:
     return queued | {worker.pool for worker in local if not is_gone(worker, None)}
 
 
-def sent(campaign: Campaign, pool: str) -> list[Job]:
-    """A pool's jobs since the user last asked for work."""
-    return [job for job in campaign.jobs.values() if job.pool == pool and job.order >= campaign.facts.asked]
-
-
 def _is_fruitless(campaign: Campaign, pool: str) -> bool:
     attempts = campaign.attempt_count()
-    return len({job.sent for job in sent(campaign, pool) if job.seen == attempts}) >= FRUITLESS_ROUNDS
+    return len({job.sent for job in campaign.sent(pool) if job.seen == attempts}) >= FRUITLESS_ROUNDS
 
 
 def refusals(campaign: Campaign, pool: str) -> list[str]:
     """Why jobs of a pool were withdrawn that Slurm had accepted and would never have started."""
-    return [job.detail for job in sent(campaign, pool) if job.state is JobState.DISMISSED and job.detail]
+    return [job.detail for job in campaign.sent(pool, JobState.DISMISSED) if job.detail]
 
 
 def _wanted(campaign: Campaign, pool: Pool, runs: int, limits: Limits) -> Size:
-    if cancelled := cancelled_by_user(campaign, pool.key):  # such a worker is not replaced
-        return Size(int(len(sent(campaign, pool.key)) > len(cancelled)), "the others were cancelled")
+    if cancelled := campaign.sent(pool.key, JobState.CANCELLED):  # by the user, so it is not replaced
+        return Size(int(len(campaign.sent(pool.key)) > len(cancelled)), "the others were cancelled")
     return sizing.useful(runs, pool.per_gpu * pool.per_process, pool.options, limits, campaign.facts.workers)
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from campaign.scheduling import decisions
 from campaign.scheduling.decisions import Array, Decision
-from campaign.scheduling.reconcile import View, cancelled_by_user, look
+from campaign.scheduling.reconcile import View, look
 from campaign.slurm import client, limits, resources
 from campaign.slurm.client import Row, SlurmError
 from campaign.state.campaign import Campaign
@@ -89,7 +89,8 @@ def _send_array(store: Writer, view: View, array: Array) -> list[str]:
 def _send_follow_up(store: Writer, view: View) -> None:
     """See that one small job waits for all workers, in case the last of them dies."""
     campaign, workers = store.campaign, view.workers()
-    if view.has_follow_up or not workers or not campaign.has_work() or cancelled_by_user(campaign, FOLLOW_UP):
+    cancelled = campaign.sent(FOLLOW_UP, JobState.CANCELLED)  # by the user
+    if view.has_follow_up or not workers or not campaign.has_work() or cancelled:
         return
     pool = campaign.pools[workers[-1][0]]
     known = limits.of(pool)
@@ -155,7 +156,7 @@ def tend(store: Writer, view: View) -> Decision:
         done.blocked, done.hopeless = decision.blocked, decision.hopeless
         done.refused |= decision.refused
         for pool, why in decision.refused.items():
-            if all(job.detail != why for job in decisions.sent(campaign, pool)):
+            if all(job.detail != why for job in campaign.sent(pool)):
                 _note_refusal(store, pool, why, done)
     finally:
         _send_follow_up(store, view)

@@ -252,18 +252,9 @@ def inquest(store: Reader, attempt: Attempt) -> Attempt | None:
     return done
 
 
-def cancelled_by_user(campaign: Campaign, pool: str) -> list[Job]:
-    """The jobs of a pool that `scancel` has ended since the user last asked for work."""
-    return [
-        job
-        for job in campaign.jobs.values()
-        if job.pool == pool and job.state is JobState.CANCELLED and job.order >= campaign.facts.asked
-    ]
-
-
 def _ended_by_scancel(campaign: Campaign, pools: Collection[str]) -> bool:
     """Whether all workers of these pools have ended, the last of them at the user's hand."""
-    cancelled = [job.ended or 0.0 for pool in pools for job in cancelled_by_user(campaign, pool)]
+    cancelled = [job.ended or 0.0 for pool in pools for job in campaign.sent(pool, JobState.CANCELLED)]
     jobs = [job for job in campaign.jobs.values() if job.pool in pools]
     if not cancelled or any(job.ended is None for job in jobs):
         return False

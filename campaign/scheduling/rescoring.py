@@ -14,9 +14,9 @@ from campaign.state.store import Reader
 def rescore(store: Reader, plan: Plan) -> list[str]:
     """Record the scores that the plan's `metrics` finds, for runs that were read otherwise. Returns notes."""
     campaign, found, problems = store.campaign, 0, []
-    for planned in plan.runs:
+    for planned in plan.runs if campaign.runs else []:
         run, group = campaign.runs.get(planned.id), plan.groups[planned.group]
-        if not run or run.state not in (State.SUCCEEDED, State.FAILED) or not group.command:
+        if not group.command or not run or run.state not in (State.SUCCEEDED, State.FAILED):
             continue
         last = run.attempts[-1]
         if last.exit_code != 0 or last.pruned or last.source == verdict.source_name(group.metrics):

@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 import os
 import re
+import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from campaign import units
@@ -104,6 +105,21 @@ def tables() -> Tables:
             account.result().strip(),
             parse_table(nodes.result(), "Partition,Nodes,Gres"),
         )
+
+
+def ask_early() -> Future[Tables]:
+    """Begin to read the settings anew, while the caller goes on."""
+    answer: Future[Tables] = Future()
+
+    def ask() -> None:
+        try:
+            answer.set_result(tables())
+        except Exception as error:
+            answer.set_exception(error)
+
+    tables.cache_clear()
+    threading.Thread(target=ask, daemon=True).start()  # a mistake in the manifest should not wait for it
+    return answer
 
 
 def _whole(text: str) -> int | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import itertools
+import operator
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
@@ -52,8 +53,8 @@ class Campaign:
 
     def current(self) -> list[RunRecord]:
         """The runs that the manifest names, in the order of the plan."""
-        named = (run for run in self.runs.values() if run.position is not None)
-        return sorted(named, key=lambda run: run.position or 0)
+        named = [run for run in self.runs.values() if run.position is not None]
+        return sorted(named, key=operator.attrgetter("position"))
 
     def open_attempts(self) -> list[Attempt]:
         return [
@@ -97,6 +98,11 @@ class Campaign:
 
     def attempt_count(self) -> int:
         return sum(len(run.attempts) for run in self.runs.values())
+
+    def sent(self, pool: str, state: JobState | None = None) -> list[Job]:
+        """A pool's jobs since the user last asked for work, or those of them that ended in some state."""
+        recent = (job for job in self.jobs.values() if job.pool == pool and job.order >= self.facts.asked)
+        return [job for job in recent if state in (None, job.state)]
 
     def job_name(self, pool: str) -> str:
         return f"{self.name}.{self.facts.token}.{pool}"

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from campaign import files
 from campaign.errors import InputError, suggest
+from campaign.state.records import RunRecord
 
 PLACED = ".placed"  # begins the name of the list of copies in a working folder that is in use
 NEAR = 200  # runs
@@ -64,6 +65,10 @@ class Folder:
     def run_dir(self, run: str) -> Path:
         return self.runs / run
 
+    def needed(self, run: RunRecord) -> dict[str, list[str]]:
+        """The folders of the runs that a run needs, by group."""
+        return {group: [str(self.run_dir(id)) for id in ids] for group, ids in run.needs.items()}
+
     def claim(self, run: str, number: int) -> Path:
         return self.attempts / f"{run}.{number}.claim"
 
@@ -94,6 +99,12 @@ def campaigns(parent: Path | None = None) -> list[Folder]:
     """Every campaign in a folder, by default the home folder, by name."""
     found = sorted((parent or home()).glob("*/orders"))
     return [Folder(orders.parent) for orders in found if any(orders.glob("[0-9]*"))]
+
+
+def note_as_last(folder: Folder) -> None:
+    """Make this the campaign that commands mean when they are given no name."""
+    with files.replacing(home() / ".last") as last:
+        last.write_text(folder.name, encoding="utf-8")
 
 
 def find(name: str | os.PathLike[str] | None) -> Folder:

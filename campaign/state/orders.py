@@ -13,6 +13,9 @@ from campaign.state.records import Group, Pool, Recipe, Request, RunRecord, Sour
 # may be added without a new format.
 FORMAT = 1
 HALTED = "stopped early: "  # in a stored reason, this marks a group that cannot start
+# The fields that are stored as they are, and those that are lists of records.
+PLAIN = ("facts", "redo", "keep", "assign", "gone")
+RECORDS: dict[str, type] = {"pools": Pool, "recipes": Recipe, "sources": Source}
 
 
 @dataclass
@@ -50,9 +53,8 @@ class Order:
 
 
 def encode(order: Order) -> str:
-    stored: dict[str, Any] = {"format": FORMAT, "time": time.time(), "facts": order.facts}
-    stored |= {"pools": order.pools, "recipes": order.recipes, "sources": order.sources}
-    stored |= {"redo": order.redo, "keep": order.keep, "assign": order.assign, "gone": order.gone}
+    stored: dict[str, Any] = {"format": FORMAT, "time": time.time()}
+    stored |= {name: getattr(order, name) for name in (*PLAIN, *RECORDS)}
     if order.plan:
         stored["plan"] = _encode_plan(order.plan)
     if order.start is not None:
@@ -63,19 +65,11 @@ def encode(order: Order) -> str:
 
 
 def decode(stored: dict[str, Any]) -> Order:
-    order = Order(
-        facts=stored.get("facts", {}),
-        pools=[build(Pool, each) for each in stored.get("pools", [])],
-        recipes=[build(Recipe, each) for each in stored.get("recipes", [])],
-        sources=[build(Source, each) for each in stored.get("sources", [])],
-        redo=stored.get("redo", []),
-        keep=stored.get("keep", {}),
-        assign=stored.get("assign", {}),
-        gone=stored.get("gone", []),
-        cancel=stored.get("cancel", []),
-        reason=stored.get("reason", "").removeprefix(HALTED),
-        halt=stored.get("reason", "").startswith(HALTED),
-    )
+    order = Order(**{name: stored[name] for name in (*PLAIN, "cancel") if name in stored})
+    for name, kind in RECORDS.items():
+        setattr(order, name, [build(kind, each) for each in stored.get(name, [])])
+    reason = stored.get("reason", "")
+    order.reason, order.halt = reason.removeprefix(HALTED), reason.startswith(HALTED)
     if order.facts.get("request"):
         order.facts["request"] = build(Request, order.facts["request"])
     if "plan" in stored:
@@ -100,17 +94,10 @@ def _encode_plan(plan: Plan) -> dict[str, Any]:
             if run.assumed:
                 assumed[number] = {key: run.params[key] for key in run.assumed}
         rows.append([run.id, number, run.seed])
-    needs = {run.id: run.needs for run in plan.runs if run.needs}
-    trials = {run.id: run.trial for run in plan.runs if run.trial is not None}
-    groups = list(plan.groups.values())
-    return {
-        "groups": groups,
-        "cells": cells,
-        "runs": rows,
-        "assumed": assumed,
-        "needs": needs,
-        "trials": trials,
-    }
+    stored = {"groups": list(plan.groups.values()), "cells": cells, "runs": rows, "assumed": assumed}
+    stored["needs"] = {run.id: run.needs for run in plan.runs if run.needs}
+    stored["trials"] = {run.id: run.trial for run in plan.runs if run.trial is not None}
+    return stored
 
 
 def _decode_plan(stored: dict[str, Any]) -> Plan:

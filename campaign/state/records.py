@@ -175,10 +175,10 @@ class Recipe:
     pool: str
     retries: int
     interruptions: int
-    timeout: float | None  # seconds for one attempt
-    stop_signal: str
-    inputs: list[str]  # the parameters that name data
-    metric: str | None  # where there is a headline, a run that gives no numbers has failed
+    timeout: float | None = None  # seconds for one attempt
+    stop_signal: str = "TERM"
+    inputs: list[str] = field(default_factory=list)  # the parameters that name data
+    metric: str | None = None  # where there is a headline, a run that gives no numbers has failed
     # Where runs get a copy of the project:
     root: str = ""
     layout: str = ""  # the key of what goes into that copy
@@ -284,6 +284,11 @@ class RunRecord:
     blocked: str = ""  # a run that it needs, and that has failed or was cancelled
     state: State = State.PENDING
     attempts: list[Attempt] = field(default_factory=list)
+
+    def is_seed_of(self, other: RunRecord) -> bool:
+        """Whether both are in one cell. The texts are compared too, since to Python 1 equals True."""
+        alike = self.group == other.group and self.params == other.params
+        return alike and repr(self.params) == repr(other.params)
 
     @property
     def known_params(self) -> dict[str, Any]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from campaign.state.records import Attempt, Cause, Outcome, Recipe, RunRecord, State
 
 
@@ -86,3 +88,8 @@ def authority(attempt: Attempt) -> tuple[bool, int, bool, bool, bool, bool, floa
         not attempt.presumed,
         -(attempt.ended or 0.0),
     )
+
+
+def signature(error: str) -> str:
+    """An error's text without what differs between two sightings of it: numbers, addresses and run ids."""
+    return re.sub(r"0x[0-9a-f]+|\b[0-9a-f]{8,}\b|\d+(\.\d+)?", "#", error)

@@ -37,10 +37,8 @@ def written(folder: Folder, run: str) -> Iterator[Path]:
     for listing in folder.work(run).glob(f"{PLACED}.*"):  # it is running, among copies of the project's files
         for line in files.read_lines(listing)[:1]:
             root = listing.parent / line["place"]
-            copies, since = (
-                {os.path.normpath(root / name) for name in line["files"]},
-                listing.stat().st_mtime_ns,
-            )
+            copies = {os.path.normpath(root / name) for name in line["files"]}
+            since = listing.stat().st_mtime_ns
     for path in files.under(folder.run_dir(run), folder.work(run)):
         if not path.is_symlink() and (str(path) not in copies or path.stat().st_mtime_ns > since):
             yield path

@@ -14,6 +14,7 @@ import signal
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
+from pathlib import Path
 
 from campaign import files, units
 from campaign.run import PASSING, flat, numbers, texts
@@ -112,8 +113,12 @@ def checkpoint_of(folder: Folder, run: str) -> str:
 
 
 def read_record(folder: Folder, attempt: Attempt) -> Trace:
+    return read_trace(folder.record(attempt.run, attempt.number))
+
+
+def read_trace(path: Path) -> Trace:
     values, progress = {}, b""
-    for line in files.lines(folder.record(attempt.run, attempt.number)):
+    for line in files.lines(path):
         if line.startswith(PROGRESS) and line.endswith(b"}}"):  # of millions, perhaps, the last is enough
             progress = line
         elif line:
@@ -306,32 +311,37 @@ def judge(
     # Outside a job, the control group may hold anything else that the user runs.
     if record.result is not None and record.oom and attempt.job:
         record.result, stop = None, CHILD_KILLED
-    if record.result is not None:
-        metrics, flags = record.result, record.flags
-        if record.oom:
-            flags["memory_kill"] = "a process was killed for memory while it ran, perhaps one of its own"
-        if record.shared_files:
-            flags["shared_file"] = (
-                f"{', '.join(record.shared_files[:5])} changed while it ran, and all runs shared that file. "
-                "If they write it, list it under project.outputs, and redo them"
-            )
-        return dataclasses.replace(
-            done, outcome=Outcome.SUCCEEDED, exit_code=0, metrics=metrics, texts=record.texts, flags=flags
-        )
+    if record.result is None:
+        end = classify(record, stop, files.tail(folder.log(attempt.run, attempt.number)))
+        return _failed(folder, run, done, recipe, end, memory)
+    done.outcome, done.exit_code = Outcome.SUCCEEDED, 0
+    done.metrics, done.texts, done.flags = record.result, record.texts, record.flags | _doubts(record)
+    return done
 
-    log = files.tail(folder.log(attempt.run, attempt.number))
-    end = classify(record, stop, log)
-    done.outcome, done.cause, done.detail = (
-        end.outcome,
-        end.cause,
-        end.detail.strip()[:500].encode(errors="replace").decode(),
-    )
+
+def _doubts(record: Trace) -> dict[str, str]:
+    """Our own flags on a result."""
+    flags = {}
+    if record.oom:
+        flags["memory_kill"] = "a process was killed for memory while it ran, perhaps one of its own"
+    if record.shared_files:
+        flags["shared_file"] = (
+            f"{', '.join(record.shared_files[:5])} changed while it ran, and all runs shared that file. "
+            "If they write it, list it under project.outputs, and redo them"
+        )
+    return flags
+
+
+def _failed(folder: Folder, run: RunRecord, done: Attempt, recipe: Recipe, end: Stop, memory: int) -> Attempt:
+    """Fill in why an attempt gave no result, and whether another try could help."""
+    done.outcome, done.cause = end.outcome, end.cause
+    done.detail = end.detail.strip()[:500].encode(errors="replace").decode()
     if end.cause is Cause.OUT_OF_MEMORY:
-        done.outcome = Outcome.INTERRUPTED if attempt.shared else Outcome.FAILED
+        done.outcome = Outcome.INTERRUPTED if done.shared else Outcome.FAILED
         done.detail = _memory_advice(done.detail, done.peak_memory, memory)
     elif end is TIME_LIMIT:
-        done.advanced = _advanced(folder, run, attempt)
-        if attempt.whole and not attempt.shared and not done.advanced:
+        done.advanced = _advanced(folder, run, done)
+        if done.whole and not done.shared and not done.advanced:
             done.outcome = Outcome.FINAL
             done.detail = (
                 f"no result or new checkpoint in a whole allocation ({units.span(done.seconds)}): "

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from campaign import files, units
 from campaign.errors import suggest
-from campaign.scheduling import decisions
 from campaign.state import ranking, versions
 from campaign.state.campaign import Campaign
 from campaign.state.grouping import by_group
@@ -55,7 +54,7 @@ def _unstarted(store: Reader) -> list[str]:
     campaign, lines = store.campaign, []
     began = {worker.job for worker in campaign.workers.values()}
     for pool in campaign.tally(State.PENDING):
-        ended = [job for job in decisions.sent(campaign, pool) if job.ended]
+        ended = [job for job in campaign.sent(pool) if job.ended]
         last = max(ended, key=lambda job: job.ended or 0.0, default=None)
         if (
             last

@@ -64,8 +64,7 @@ def _commands(store: Reader, runs: list[RunRecord]) -> None:
         print(f"Run {run.id} of {run.group} gets the folder {folder}")
         if command := group.command:
             later = {key: f"<{key}>" for key in (group.search["space"] if group.search else group.inherits)}
-            needs = {name: [str(store.folder.run_dir(id)) for id in ids] for name, ids in run.needs.items()}
-            values = marks.values(later | run.params, run.seed, folder, SOME_PORT, needs)
+            values = marks.values(later | run.params, run.seed, folder, SOME_PORT, store.folder.needed(run))
             print(f"  $ {printable(shlex.join(marks.command_line(command, values)))}")
 
 

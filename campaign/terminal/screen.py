@@ -24,7 +24,6 @@ from campaign.state.records import FOLLOW_UP, UNFINISHED, RunRecord, State
 from campaign.state.selection import cell_name, counts, describe, printable
 from campaign.state.store import Reader
 from campaign.terminal import estimate, notices
-from campaign.worker import faults
 
 # ASCII, so that the grid reads the same in any locale and without colour.
 MARKS = {
@@ -168,7 +167,8 @@ def _failures(runs: list[RunRecord]) -> list[Text]:
     kinds = defaultdict(list)
     for run in runs:
         if run.state in (State.FAILED, State.PENDING) and (recent := rules.recent(run)) and recent[-1].cause:
-            kinds[run.state is State.PENDING, recent[-1].cause, faults.signature(recent[-1])].append(run)
+            last = recent[-1]
+            kinds[run.state is State.PENDING, last.cause, rules.signature(last.detail)].append(run)
     lines = [
         Text(printable(HALTED + reason), "bold red") for reason in {run.stopped for run in runs if run.halted}
     ]

@@ -21,6 +21,7 @@ from campaign.state.records import JobState, Pool, Worker
 LONGEST_WARNING = 300
 CLOCK_SLACK = 3  # seconds; Slurm's times are whole ones, and a job takes a moment to launch
 SENTRY_PAUSE = 60  # seconds between starts of a sentry that keeps ending
+SENTRY_STEP = "--overlap", "--nodes=1", "--ntasks=1", "--job-name=sentry", "sleep", "400d"
 OVERDUE = 120  # seconds past the end of a GraceTime, by which Slurm has surely ended the job
 
 
@@ -164,16 +165,7 @@ class Sentry:
         if not self._step and time.monotonic() >= self._next:
             self._next = time.monotonic() + SENTRY_PAUSE
             job, quiet = f"--jobid={os.environ['SLURM_JOB_ID']}", subprocess.DEVNULL
-            command = [
-                "srun",
-                job,
-                "--overlap",
-                "--nodes=1",
-                "--ntasks=1",
-                "--job-name=sentry",
-                "sleep",
-                "400d",
-            ]
+            command = ["srun", job, *SENTRY_STEP]
             with contextlib.suppress(OSError):
                 self._step = subprocess.Popen(
                     command, env=client.environment(), stdin=quiet, stdout=quiet, stderr=quiet

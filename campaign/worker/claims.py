@@ -206,8 +206,8 @@ class Claims:
             other
             for other in self.campaign.current()
             if other is not run
-            and (other.recipe, other.params) == (run.recipe, run.params)
-            and json.dumps(other.params) == json.dumps(run.params)  # to Python, 1 equals true
+            and other.recipe == run.recipe
+            and other.is_seed_of(run)
             and not rules.needs_solitude(other)
             and self._is_ready(other, whole)
         ]
@@ -223,10 +223,8 @@ class Claims:
         return attempt
 
     def _claim(self, run: RunRecord, whole: bool, shared: bool, way: dict[str, Any] | None) -> Claim | None:
-        recipe, attempt = (
-            self.campaign.recipes[run.recipe],
-            self._attempt(run, _next_number(run), self.worker),
-        )
+        recipe = self.campaign.recipes[run.recipe]
+        attempt = self._attempt(run, _next_number(run), self.worker)
         if not self._link(run, attempt.number):
             self._taken[run.id] = attempt.number
             return None

@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from enum import Enum, auto
 
+from campaign.state import rules
 from campaign.state.campaign import Campaign
 from campaign.state.grouping import grouped, place
 from campaign.state.records import Attempt, Cause, Outcome, RunRecord, State
@@ -41,8 +42,7 @@ def _blames_hardware(attempt: Attempt) -> bool:
 
 
 def signature(attempt: Attempt) -> str:
-    """An error's text without what differs from run to run."""
-    return re.sub(r"\b[0-9a-f]{12}\b|[0-9]+", "#", attempt.detail)
+    return rules.signature(attempt.detail)
 
 
 def _got_further(attempt: Attempt, slowest: float, now: float) -> bool:
@@ -149,7 +149,7 @@ def blame(campaign: Campaign, streak: list[Attempt], waited: bool, now: float) -
     card, server = CARD_FULL.search(last.detail), FILE_SERVER.search(last.detail)
     failed = campaign.runs[last.run]
     runs = [run for run in campaign.runs.values() if run.group == failed.group]
-    cell = {run.id for run in runs if run.params == failed.params}
+    cell = {run.id for run in runs if run.is_seed_of(failed)}
     attempts = [each for run in runs for each in run.attempts if each.code == last.code]
     alike = [each for each in attempts if each.cause and signature(each) == signature(last)]
     good = [

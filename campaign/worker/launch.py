@@ -33,12 +33,8 @@ class Launcher:
     """Works out how to start the processes of one worker."""
 
     def __init__(self, store: Reader, pool: Pool, allocation: Allocation) -> None:
-        self.folder, self.campaign, self.pool, self.allocation = (
-            store.folder,
-            store.campaign,
-            pool,
-            allocation,
-        )
+        self.folder, self.campaign = store.folder, store.campaign
+        self.pool, self.allocation = pool, allocation
         self.gpus = allocation.gpus // allocation.nodes  # that each process sees
         words = shlex.split(pool.settings.get("launcher", ""))
         self.prefix = [os.path.expandvars(os.path.expanduser(word)) for word in words]
@@ -54,7 +50,7 @@ class Launcher:
             )
             member = Member(each.seed, folder.run_dir(each.id), log, record, stop)
             member.workspace = self._workspace(each.id, its.number, recipe, member.dir)
-            member.first, member.needs = its.number == 1, self._needs(each, recipe)
+            member.first, member.needs = its.number == 1, recipe.needs or folder.needed(each)
             members.append(member)
         imports = members[0].workspace
         if len(members) > 1:  # a seed's own folder is cleared when it is retried, while the others go on
@@ -69,13 +65,9 @@ class Launcher:
         scratch.mkdir(parents=True, exist_ok=True)
         member = Member(run.seed, scratch / "run", scratch / "log", scratch / "record", scratch / "stop")
         member.workspace = self._workspace(f"{name}/project", 1, recipe)
-        member.needs = self._needs(run, recipe)
+        member.needs = recipe.needs or self.folder.needed(run)
         spec = {"function": recipe.trial, "trial": facts | {"function": recipe.function}}
         return self._launch(run, 0, recipe, [member], member.workspace, spec)
-
-    def _needs(self, run: RunRecord, recipe: Recipe) -> dict[str, list[str]]:
-        found = {group: [str(self.folder.run_dir(id)) for id in ids] for group, ids in run.needs.items()}
-        return recipe.needs or found
 
     def _workspace(
         self, name: str, attempt: int, recipe: Recipe, run_dir: Path | None = None

@@ -224,10 +224,8 @@ class Loop:
         if self._given_up or (self._signalled and not self.allocation.is_held()):
             self._end()
             return True
-        asked, is_done = (
-            self._asked,
-            not (self.leaving or self.claims.any_waiting() or self.campaign.is_staged()),
-        )
+        asked = self._asked
+        is_done = not (self.leaving or self.claims.any_waiting() or self.campaign.is_staged())
         lightly = is_done and leaving.others_go_on(self.store, self.worker)
         hands_on = self.leaving and self.claims.any_waiting()
         if not (lightly or hands_on) and self._finds_work():

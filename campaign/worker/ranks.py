@@ -20,7 +20,7 @@ from pathlib import Path
 from campaign import files
 from campaign.run import append
 from campaign.state import verdict
-from campaign.state.records import Cause, build
+from campaign.state.records import Cause
 from campaign.state.verdict import Raised, Trace
 from campaign.worker import environment, supervisor
 from campaign.worker.surroundings import Member, Surroundings
@@ -51,8 +51,7 @@ class Plan:
         return Path(self.record).with_suffix(f".rank{rank}.jsonl")
 
     def trace(self, rank: int) -> Trace:
-        lines = files.read_lines(self.record_of(rank))
-        return build(Trace, {key: value for line in lines for key, value in line.items()})
+        return verdict.read_trace(self.record_of(rank))
 
     def words(self, role: str, start: str) -> list[str]:
         return [sys.executable, start, role, json.dumps(dataclasses.asdict(self))]

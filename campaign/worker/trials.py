@@ -53,9 +53,7 @@ class Trials:
         return self.running.pid if self.running else 0
 
     def _seeds_of(self, run: RunRecord) -> list[RunRecord]:
-        return [
-            each for each in self.campaign.current() if (each.group, each.params) == (run.group, run.params)
-        ]
+        return [each for each in self.campaign.current() if each.is_seed_of(run)]
 
     def is_settled(self, run: RunRecord, data: Callable[[RunRecord], object]) -> bool:
         """Whether the way to execute this run is known. If not, its trial begins."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -17,11 +16,10 @@ from campaign.report.words import listed, shorten
 from campaign.state.grouping import grouped
 from campaign.state.records import Attempt, RunRecord, State
 from campaign.state.results import Results
+from campaign.state.rules import signature
 from campaign.units import count
 
 MOST_ERRORS = 10
-# What differs between two sightings of one error: numbers, addresses, run ids.
-PARTICULARS = re.compile(r"0x[0-9a-f]+|\b[0-9a-f]{8,}\b|\d+(\.\d+)?")
 NOUNS = {
     "crash": ("crash", "crashes"),
     "cluster": ("cluster fault or interruption", "cluster faults or interruptions"),
@@ -114,20 +112,10 @@ def summary(results: Results, analyses: Sequence[Analysis]) -> str:
 
 
 def _attempts(name: str, events: list[Event]) -> Table:
-    rows = [
-        [
-            run.id,
-            run.group,
-            cell.name,
-            run.seed,
-            each.number,
-            str(each.cause),
-            each.node,
-            each.detail,
-            run.state.value,
-        ]
-        for cell, run, each in events
-    ]
+    rows = []
+    for cell, run, each in events:
+        attempt = [each.number, str(each.cause), each.node, each.detail]
+        rows.append([run.id, run.group, cell.name, run.seed, *attempt, str(run.state)])
     columns = ["run", "group", "cell", "seed", "attempt", "cause", "node", "detail", "state now"]
     caption = f"{count(len(events), 'attempt')}, with the state that each run has now."
     return Table(f"failures-{name}", caption, pd.DataFrame(rows, columns=columns), folded=len(rows) > 12)
@@ -153,7 +141,7 @@ def _errors(results: Results, events: list[Event]) -> list[list[tuple[str, Event
         if ": " not in error:  # a bare exit status says less than the log's last line
             last = results.log_tail(event.attempt).strip().rpartition("\n")[2]
             error = ": ".join(dict.fromkeys(filter(None, [error, last]))) or "No message"
-        errors[event.attempt.exit_code, PARTICULARS.sub("#", error)].append((error, event))
+        errors[event.attempt.exit_code, signature(error)].append((error, event))
     return sorted(errors.values(), key=len, reverse=True)
 
 
