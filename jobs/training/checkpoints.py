@@ -62,7 +62,6 @@ class Checkpoints:
 
     def discard_latest(self) -> None:
         """Delete the checkpoint, and any half-written file that a killed attempt left."""
-        for path in (self.latest, *self.latest.parent.glob(".*.checkpoint.pt")):
-            path.unlink(missing_ok=True)
-        for path in self.best.parent.glob(".*.best.pt"):
+        folder = self.latest.parent
+        for path in (self.latest, *folder.glob(".*.checkpoint.pt"), *folder.glob(".*.best.pt")):
             path.unlink(missing_ok=True)

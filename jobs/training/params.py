@@ -39,5 +39,5 @@ class TrainingParams(Params):
     precision: Literal["fp32", "tf32", "bf16"] = "fp32"
 
     def identity(self) -> dict[str, Any]:
-        """A trial's way gives the eager bits. Stored runs with `cuda_graphs: true` keep their own ids."""
+        """`cuda_graphs: null` has the id of `false`, since every way of a trial gives the same bits."""
         return super().identity() | {"cuda_graphs": bool(self.cuda_graphs)}

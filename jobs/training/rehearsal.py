@@ -14,6 +14,7 @@ import pkgutil
 import time
 import traceback
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -48,7 +49,10 @@ def clock(device: torch.device) -> float:
 
 
 def _ready(run: Trial, way: Way, number: int) -> Ready:
-    """Seeds alternate between two values: neighbours then differ, and two references serve them all."""
+    """Run the task up to its `fit`, as the `number`-th run of a process.
+
+    Seeds alternate between two values, so that neighbouring runs differ and two references check them all.
+    """
     own = Run(
         run.params,
         run.seed + number % 2,
@@ -66,11 +70,12 @@ def _ready(run: Trial, way: Way, number: int) -> Ready:
 
 
 def _some(samples: Tensor, count: int, spread_out: bool) -> Tensor:
-    """Spread out, they are unlikely to lie all in one gap of the record."""
+    """`count` of the samples. If `spread_out`, they are unlikely to lie all in one gap of the record."""
     return samples[:: max(1, len(samples) // count) if spread_out else 1][:count].contiguous()
 
 
 def _in_turns(epochs: Sequence[Iterator[object]], turns: int | None = None) -> None:
+    """Advance the generators in rotation, for so many `turns` or until all have ended."""
     for _ in itertools.islice(itertools.zip_longest(*epochs), turns):
         pass
 
@@ -101,7 +106,7 @@ def _together(run: Trial, way: Way, numbers: range) -> Measured:
 
     times = [clock(device)]
     _in_turns(epochs(size + len(train) % size, eval_size + len(val) % eval_size))
-    for seed in seeds:
+    for seed in seeds:  # epochs are counted by their rows, so the next one is then the run's last
         seed.training.fit.history *= max(1, params.max_epochs - 1)
     second = epochs(timed * size, eval_size)
     times.append(clock(device))
@@ -121,10 +126,9 @@ def _together(run: Trial, way: Way, numbers: range) -> Measured:
 def rehearse(run: Trial, way: Way, reference: bool) -> Measured:
     """Measure a way. The `reference` has each of the two seeds alone, one after the other."""
     if reference:
-        first, *others = (_together(run, way, range(n, n + 1)) for n in range(min(2, run.most_seeds)))
-        digests = [digest for each in (first, *others) for digest in each.digests]
-        step_seconds = min(each.step_seconds for each in (first, *others))
-        return Measured(digests, first.on_card, first.steps, first.start_seconds, step_seconds)
+        alone = [_together(run, way, range(n, n + 1)) for n in range(min(2, run.most_seeds))]
+        digests = [digest for each in alone for digest in each.digests]
+        return replace(alone[0], digests=digests, step_seconds=min(each.step_seconds for each in alone))
     measured = _together(run, way, range(way.seeds))
     if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
         free, total = torch.cuda.mem_get_info()

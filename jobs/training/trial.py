@@ -13,7 +13,7 @@ import math
 import multiprocessing
 import signal
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -37,14 +37,10 @@ def trial(run: Trial, alike: Collection[str] = ()) -> Answer:
     shape = {name: value for name, value in run.params.items() if name not in (*RATES, *alike)}
     versions = [run.function, run.fingerprint, importlib.metadata.version("torch")]
 
-    def check() -> None:
-        if run.stopping:
-            raise InterruptedError("The trial was asked to stop.")
-
     def build(folder: Path) -> None:
         began = time.monotonic()
         importlib.import_module("campaign_jobs.training.rehearsal")  # once, for all the forks
-        answer = _decide(run, time.monotonic() - began, check)
+        answer = _decide(run, time.monotonic() - began)
         with replacing(folder / "way.json") as temporary:
             temporary.write_text(json.dumps(answer | {"seconds": round(time.monotonic() - began, 1)}))
 
@@ -56,19 +52,23 @@ def trial(run: Trial, alike: Collection[str] = ()) -> Answer:
             code=__name__,
             build=build,
             load=lambda folder: json.loads((folder / "way.json").read_text()),
-            check=check,
+            check=lambda: _check_stop(run),
         )
     except NothingToTrain:
         return {"seeds": 1, "graphs": False, "summary": "No network is trained."}
     return answer
 
 
+def _check_stop(run: Trial) -> None:
+    if run.stopping:
+        raise InterruptedError("The trial was asked to stop.")
+
+
 @dataclass
 class _Tries:
-    """The ways tried so far. The first is the reference, whose bits every other must give."""
+    """The ways tried so far. A way passes if it trains to the same bits as the `reference`."""
 
     run: Trial
-    check: Callable[[], None]
     reference: Measured
     passed: dict[Way, Measured]
     refused: dict[Way, Refused]
@@ -79,7 +79,7 @@ class _Tries:
             LEAST_LIMIT + PATIENCE * way.seeds * self.reference.wall_seconds / len(expected), MOST_LIMIT
         )
         try:
-            measured = _in_a_fork(self.run, way, limit, self.check)
+            measured = _in_a_fork(self.run, way, limit)
             if any(digest != expected[n % len(expected)] for n, digest in enumerate(measured.digests)):
                 raise Refused("it gave other bits")
         except Refused as reason:
@@ -100,11 +100,11 @@ class _Tries:
         return False
 
 
-def _decide(run: Trial, import_seconds: float, check: Callable[[], None]) -> Answer:
+def _decide(run: Trial, import_seconds: float) -> Answer:
     asked = run.params.get("cuda_graphs")
-    reference = _in_a_fork(run, Way(bool(asked), 1), MOST_LIMIT, check, reference=True)
+    reference = _in_a_fork(run, Way(bool(asked), 1), MOST_LIMIT, reference=True)
     plain = Way(bool(asked) and reference.on_card, 1)
-    tries = _Tries(run, check, reference, {plain: reference}, {})
+    tries = _Tries(run, reference, {plain: reference}, {})
     graphs = reference.on_card and asked is None and tries.passes(Way(True, 1))
     if not (graphs and tries.share(graphs=True)):
         tries.share(plain.graphs)
@@ -138,9 +138,7 @@ def _decide(run: Trial, import_seconds: float, check: Callable[[], None]) -> Ans
     }
 
 
-def _in_a_fork(
-    run: Trial, way: Way, limit: float, check: Callable[[], None], reference: bool = False
-) -> Measured:
+def _in_a_fork(run: Trial, way: Way, limit: float, reference: bool = False) -> Measured:
     """Rehearse in a process of its own. This one never touches the card, or its forks could not."""
     context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe(duplex=False)
@@ -150,13 +148,13 @@ def _in_a_fork(
     sender.close()
     try:
         while not receiver.poll(0.2):
-            check()
+            _check_stop(run)
             if time.monotonic() - began > limit:
                 raise Refused(f"it hung, and was ended after {limit:.0f} s")
         result = receiver.recv()
     except EOFError:
         child.join(LEAST_LIMIT)
-        check()  # the signal that stops a job reaches the fork too
+        _check_stop(run)  # the signal that stops a job reaches the fork too
         code = child.exitcode or 0
         if code == -signal.SIGKILL:
             raise TooLittleMemory("it was killed, as happens when the host's memory runs out") from None
