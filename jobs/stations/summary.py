@@ -28,10 +28,14 @@ RECALLS = [0.002, 0.005, *(step / 100 for step in range(1, 101))]  # where the P
 
 
 class Record(BaseModel):
+    """Data whose JSON keeps NaN and infinity, as strings."""
+
     model_config = ConfigDict(ser_json_inf_nan="strings")
 
 
 class Stored(Record):
+    """A record that is a JSON file of its own, with a format version."""
+
     format: int = FORMAT
 
     def write(self, path: Path) -> None:
@@ -61,6 +65,8 @@ class Event(Record):
 
 
 class Dataset(Stored):
+    """The description of a prepared data set."""
+
     synthetic: bool
     stations: list[Station]
     assessment: Assessment
@@ -113,13 +119,21 @@ class Detection(Record):
 
 
 class Label(Record):
+    """How common one label is, how far the calendar predicts it, and its baselines' scores."""
+
     train_rate: float
     static_lift: float  # of the calendar classifier, each test station-hour counted once
     relative_lift: float
     baselines: dict[str, Detection]
 
+    @property
+    def test_rate(self) -> float:
+        return self.baselines["calendar"].pooled.prevalence
+
 
 class Reference(Stored):
+    """`reference.json`: the data set, the test windows and the baselines' scores on them."""
+
     dataset: Dataset
     stride: int
     windows: int
@@ -133,6 +147,8 @@ class Reference(Stored):
 
 
 class Summary(Stored):
+    """`summary.json`: one run's test scores, and its model's size and speed."""
+
     parameters: int
     device: str
     inference_ms: float  # wall time for one test window, in batches

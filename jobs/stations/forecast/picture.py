@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
 import matplotlib as mpl
 import numpy as np
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
@@ -19,6 +19,7 @@ from campaign_jobs.stations.check import stamp
 from campaign_jobs.stations.forecast.ensembles import Forecast
 from campaign_jobs.stations.inputs import positions
 from campaign_jobs.stations.network import Network, Station
+from campaign_jobs.stations.report.drawing import legend_below
 from campaign_jobs.stations.variables import UNITS
 from campaign_models.graphs import great_circle
 
@@ -84,18 +85,16 @@ def draw(path: Path, issued: Issued, station: Station, synthetic: bool) -> None:
     for forecast, network in sorted(issued, key=lambda pair: pair[0].extreme):
         if forecast.model in colours and _has(forecast, network, station):
             by_name[forecast.name].append((forecast, network))
-    rows = -(-len(by_name) // 2)
+    rows = math.ceil(len(by_name) / 2)
     figure = Figure(figsize=(10, 1.2 + 2.1 * rows), layout="constrained")
-    lines: dict[str, Artist] = {}
     for axes, pairs in zip(panels(figure, len(by_name), columns=2), by_name.values(), strict=True):
         _panel(axes, pairs, station, colours)
-        lines |= {str(line.get_label()): line for line in axes.get_legend_handles_labels()[0]}
     forecast, network = issued[0]
     figure.suptitle(
         f"{'Synthetic data. ' if synthetic else ''}{station.name} ({station.id}), issued "
         f"{stamp(network.times[forecast.issued[0]])} UTC. Bands are 90% intervals."
         + (f" The first {MOST_MODELS} of {len(models)} models." if len(models) > MOST_MODELS else "")
     )
-    figure.legend(lines.values(), lines.keys(), loc="outside lower center", ncols=4, frameon=False)
+    legend_below(figure, columns=4)
     with replacing(path) as temporary:
         figure.savefig(temporary, dpi=130)

@@ -14,7 +14,7 @@ import pandas as pd
 
 from campaign import Group, Results
 from campaign.report import Cell, Table, Text, cells, colours, compare, label, listed, read_runs
-from campaign_jobs.stations.summary import REFERENCE, SUMMARY, Dataset, Errors, Reference, Summary
+from campaign_jobs.stations.summary import REFERENCE, SUMMARY, Dataset, Detection, Errors, Reference, Summary
 from campaign_jobs.stations.variables import HOURS_IN, HOURS_OUT, LEADS, UNITS
 
 REGRESSION = "stations.regression"
@@ -36,7 +36,7 @@ def words(name: str) -> str:
 
 
 def model_name(cell: Cell) -> str:
-    """For a model that meets no other, the class needs no module."""
+    """The cell's model. A user's class is named without its module."""
     return str(cell.runs[0].params["model"]).rpartition(":")[2]
 
 
@@ -78,7 +78,7 @@ class Contest:
 
     @property
     def source(self) -> tuple[str, ...]:
-        """What tells data sets, and their splits, apart."""
+        """The part of `test_set` that names the data and its split, without the target and the stride."""
         return self.test_set[:5]
 
     @property
@@ -108,6 +108,11 @@ class Contest:
         """The models' errors by seed, and then each baseline's."""
         baselines = {words(name): [errors] for name, errors in self.reference.baselines.items()}
         return {entry.name: entry.errors for entry in self.entries} | baselines
+
+    def detectors(self, label: str) -> dict[str, list[Detection]]:
+        """The models' scores on one label by seed, and then each baseline's."""
+        models = {entry.name: [run.labels[label] for run in entry.runs.values()] for entry in self.entries}
+        return models | {words(name): [run] for name, run in self.reference.labels[label].baselines.items()}
 
     def means(self, score: Callable[[Errors], float]) -> dict[str, float]:
         """Over seeds, for each baseline and each model that may lead."""
@@ -213,7 +218,10 @@ def by_lead(
 def pairs_table(
     results: Results, group: str, name: str, what: str, metrics: dict[str, str], goal: str
 ) -> list[Table]:
-    """Verdicts on other metrics than the headline. `metrics` names each one's rows, or is blank."""
+    """Compare the models in pairs on other metrics than the group's own.
+
+    `metrics` maps a row label to a metric. A lone metric may have the label "", which drops that column.
+    """
     if not results.groups[group].compare:
         return []
     frames = {title: compare(results, group, metric, goal).pairs for title, metric in metrics.items()}

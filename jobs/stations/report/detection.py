@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -42,18 +43,14 @@ SCORES = {
 def sections(results: Results, contest: Contest, alone: bool) -> Iterator[Section]:
     """`alone` says that the group has no other contest, whose tables would need other names."""
     key, suffix = ("", "") if alone else (f"-{contest.title}", f" ({contest.title})")
-    metrics = {words(label): f"test_pr_auc_{label}" for label in contest.reference.labels}
-    pairs = pairs_table(results, contest.group, "label-pairs", "each label's PR-AUC", metrics, "max") * alone
+    scores = _labels(contest, key)
+    if alone:
+        metrics = {words(label): f"test_pr_auc_{label}" for label in contest.reference.labels}
+        scores += pairs_table(results, contest.group, "label-pairs", "each label's PR-AUC", metrics, "max")
     yield Section(f"Rules fixed in advance{suffix}", _rules(contest, key), contest.group)
-    yield Section(f"Scores by label{suffix}", [*_labels(contest, key), *pairs], contest.group)
+    yield Section(f"Scores by label{suffix}", scores, contest.group)
     yield Section(f"Scores by lead{suffix}", _leads(contest, key), contest.group)
     yield Section(f"The calendar leak{suffix}", _leak(contest, key), contest.group)
-
-
-def forecasters(contest: Contest, label: str) -> dict[str, list[Detection]]:
-    """The models' scores by seed, and then each baseline's."""
-    models = {entry.name: [run.labels[label] for run in entry.runs.values()] for entry in contest.entries}
-    return models | {words(name): [run] for name, run in contest.reference.labels[label].baselines.items()}
 
 
 def pr_aucs(contest: Contest, label: str, baselines: bool = False) -> dict[str, float]:
@@ -61,7 +58,7 @@ def pr_aucs(contest: Contest, label: str, baselines: bool = False) -> dict[str, 
     models = {entry.name: not entry.lost for entry in contest.entries}
     return {
         name: float(mean(run.pooled.pr_auc for run in runs))
-        for name, runs in forecasters(contest, label).items()
+        for name, runs in contest.detectors(label).items()
         if models.get(name, baselines)
     }
 
@@ -70,7 +67,7 @@ def shifts(contest: Contest) -> str:
     """A clause on the labels whose rate in the test is far from that in training."""
     found = []
     for label, about in contest.reference.labels.items():
-        train, test = about.train_rate, about.baselines["calendar"].pooled.prevalence
+        train, test = about.train_rate, about.test_rate
         if max(train, test) > MOST_SHIFT * min(train, test):
             found.append(f"{words(label)} from {train:.1%} to {test:.1%}")
     return f"between training and test the rate of extremes moves for {listed(found)}" if found else ""
@@ -87,7 +84,7 @@ def _verdict(passed: bool, *values: float) -> str:
 
 
 def _rules(contest: Contest, key: str) -> list[Finding | Text | Table]:
-    """The study's own rules. They compare means, so the ranking says how sure a lead is."""
+    """Judge the study's three rules. They compare bare means; the report's ranking adds the uncertainty."""
     labels = contest.reference.labels
     models = pd.DataFrame({words(label): pr_aucs(contest, label) for label in labels})
     if models.empty:
@@ -100,15 +97,8 @@ def _rules(contest: Contest, key: str) -> list[Finding | Text | Table]:
         leaders[name] = listed(best(dict(models[name]), max))
         value, limit = models[name].max(), calendar[name]
         rule = "(a) the best model's PR-AUC exceeds the calendar classifier's"
-        rows.append(
-            (
-                rule,
-                name,
-                f"{value:.4f} ({leaders[name]})",
-                f"> {limit:.4f}",
-                _verdict(value > limit, value, limit),
-            )
-        )
+        verdict = _verdict(value > limit, value, limit)
+        rows.append((rule, name, f"{value:.4f} ({leaders[name]})", f"> {limit:.4f}", verdict))
     for label, about in labels.items():
         lift = about.relative_lift
         rule = "(b) the calendar classifier has next to no lift"
@@ -132,7 +122,8 @@ def _rules(contest: Contest, key: str) -> list[Finding | Text | Table]:
         finding = (
             f"The best model's mean is above the calendar classifier's, which sees no weather: {scores}."
         )
-        finding += f" No model's is on {listed(failing('(a)'))}." * bool(failing("(a)"))
+        if unbeaten := failing("(a)"):
+            finding += f" No model's is on {listed(unbeaten)}."
     if suspect := failing("(b)"):
         finding += (
             f" The labels of {listed(suspect)} are suspect: the calendar alone has a lift above {MOST_LIFT}."
@@ -151,12 +142,13 @@ def _rules(contest: Contest, key: str) -> list[Finding | Text | Table]:
 
 
 def _draw(
-    figure: matplotlib.figure.Figure,
     contest: Contest,
     x: list[float] | range,
     y: Callable[[Detection], list[float]],
     names: tuple[str, str],
+    figure: matplotlib.figure.Figure,
 ) -> None:
+    """A panel for each label, with each forecaster's curve `y` against `x`. `names` label the two axes."""
     labels = contest.reference.labels
     for axes, (label, about) in zip(panels(figure, len(labels)), labels.items(), strict=True):
         for entry in contest.entries[:MOST_DRAWN]:
@@ -164,7 +156,7 @@ def _draw(
             axes.plot(x, curve, color=entry.colour, label=entry.name, zorder=3)
         for name, baseline in about.baselines.items():
             draw_baseline(axes, x, y(baseline), name)
-        if not about.baselines["calendar"].pooled.prevalence:
+        if not about.test_rate:
             axes.text(0.5, 0.5, "no positives", ha="center", transform=axes.transAxes)
         axes.set(title=words(label), xlabel=names[0], xticks=np.linspace(0, x[-1], 3), ylim=(0, None))
     figure.axes[0].set_ylabel(names[1])
@@ -177,8 +169,7 @@ def _labels(contest: Contest, key: str) -> list[Figure | Finding | Table | Text]
         leaders = best(pr_aucs(contest, label, baselines=True), max)
         if simple := [words(name) for name in about.baselines if words(name) in leaders]:
             unbeaten.append(f"{words(label)} ({simple[0]})")
-        for name, runs in forecasters(contest, label).items():
-            pooled = [run.pooled for run in runs]
+        for name, runs in contest.detectors(label).items():
             for run in runs:
                 pr_auc, roc_auc, *counted = (getattr(run.pooled, score) for score in SCORES)
                 lift = ratio(pr_auc, run.pooled.prevalence)
@@ -192,7 +183,7 @@ def _labels(contest: Contest, key: str) -> list[Figure | Finding | Table | Text]
                 notes.append(
                     f"No validation window holds a positive of {words(label)}, so it has no threshold."
                 )
-            elif silent := sum(math.isnan(skill.precision) for skill in pooled):
+            elif silent := sum(math.isnan(run.pooled.precision) for run in runs):
                 notes.append(
                     f"{name} raises no alarm for {words(label)} in {silent} of {len(runs)} runs, which "
                     "therefore have no precision."
@@ -201,7 +192,7 @@ def _labels(contest: Contest, key: str) -> list[Figure | Finding | Table | Text]
     frame = pd.DataFrame(
         rows, columns=["label", "forecaster", scores[0], "lift", scores[1], "τ", *scores[2:]]
     )
-    return [
+    blocks: list[Figure | Finding | Table | Text] = [
         over_seeds(
             f"labels{key}",
             "Test scores over all windows, leads and stations. Each run's threshold τ gave the best F1 on "
@@ -210,38 +201,35 @@ def _labels(contest: Contest, key: str) -> list[Figure | Finding | Table | Text]
             frame,
             ["label", "forecaster"],
             dict.fromkeys(["PR-AUC", "ROC-AUC", "F1", "CSI"], "max"),
-        ),
-        *([Text(" ".join(dict.fromkeys(notes)))] if notes else []),
-        *([Finding(f"A baseline has the highest PR-AUC for {listed(unbeaten)}.")] if unbeaten else []),
-        Figure(
-            f"pr-curves{key}",
-            "Precision against recall on the test windows: the models as means over seeds, the baselines in "
-            "grey.",
-            lambda figure: _draw(figure, contest, RECALLS, lambda run: run.curve, ("recall", "precision")),
-            *figure_size(len(contest.reference.labels)),
-        ),
+        )
     ]
+    if notes:
+        blocks.append(Text(" ".join(dict.fromkeys(notes))))
+    if unbeaten:
+        blocks.append(Finding(f"A baseline has the highest PR-AUC for {listed(unbeaten)}."))
+    caption = (
+        "Precision against recall on the test windows: the models as means over seeds, the baselines in grey."
+    )
+    draw = partial(_draw, contest, RECALLS, lambda run: run.curve, ("recall", "precision"))
+    return [*blocks, Figure(f"pr-curves{key}", caption, draw, *figure_size(len(contest.reference.labels)))]
 
 
 def _leads(contest: Contest, key: str) -> list[Figure | Table]:
     rows = [
         (words(label), name, lead, *_over_seeds([run.by_lead[lead - 1] for run in runs]))
         for label in contest.reference.labels
-        for name, runs in forecasters(contest, label).items()
+        for name, runs in contest.detectors(label).items()
         for lead in contest.hours
     ]
     data = pd.DataFrame(rows, columns=["label", "forecaster", "lead", *SCORES.values()])
+    draw = partial(
+        _draw, contest, contest.hours, lambda run: [at.pr_auc for at in run.by_lead], ("lead (h)", "PR-AUC")
+    )
     blocks: list[Figure | Table] = [
         Figure(
             f"pr-auc-by-lead{key}",
             "Test PR-AUC at each lead: the models as means over seeds, the baselines in grey.",
-            lambda figure: _draw(
-                figure,
-                contest,
-                contest.hours,
-                lambda run: [at.pr_auc for at in run.by_lead],
-                ("lead (h)", "PR-AUC"),
-            ),
+            draw,
             *figure_size(len(contest.reference.labels)),
         )
     ]
@@ -255,19 +243,11 @@ def _leads(contest: Contest, key: str) -> list[Figure | Table]:
 
 def _leak(contest: Contest, key: str) -> list[Finding | Text | Table]:
     rates, lifts = ["training prevalence", "test prevalence"], ["lift, static", "lift, relative"]
-    frame = pd.DataFrame(
-        [
-            (
-                words(label),
-                it.train_rate,
-                it.baselines["calendar"].pooled.prevalence,
-                it.static_lift,
-                it.relative_lift,
-            )
-            for label, it in contest.reference.labels.items()
-        ],
-        columns=["label", *rates, *lifts],
-    )
+    rows = [
+        (words(label), about.train_rate, about.test_rate, about.static_lift, about.relative_lift)
+        for label, about in contest.reference.labels.items()
+    ]
+    frame = pd.DataFrame(rows, columns=["label", *rates, *lifts])
     blocks: list[Finding | Text | Table] = [
         Text(
             "With one static threshold for each station, extremes gather in one season and time of day, and "

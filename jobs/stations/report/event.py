@@ -57,12 +57,13 @@ def figure(regressions: list[Contest], detector: Contest | None, key: str) -> Fi
         legend_below(figure, columns=6)
 
     station = dataset.stations[event.station]
+    cut = " (its start is shown)" if event.ends >= len(hours) else ""
     caption = (
         f"The largest {words(variable)} event of the test period, at {station.name}. It lasted "
-        f"{event.ends - event.begins + 1} "
-        f"hours{' (its start is shown)' * (event.ends >= len(hours))}, with up to "
+        f"{event.ends - event.begins + 1} hours{cut}, with up to "
         f"{event.most_stations} stations extreme at once. Each line is a model's median seed, {event.lead} "
         "hours ahead. Shading marks the station's extreme hours."
     )
-    caption += " A dotted line is a run's frozen threshold." * bool(detections)
+    if detections:
+        caption += " A dotted line is a run's frozen threshold."
     return Figure(f"event{key}", caption, draw, 4.0 if detections else 2.9)

@@ -11,12 +11,9 @@ import numpy as np
 import pandas as pd
 
 from campaign.report import Figure, Finding, Section, Table, Text, holm, listed, mann_whitney, panels
+from campaign_jobs.stations.inputs import positions
 from campaign_jobs.stations.network import Floats
-from campaign_jobs.stations.report.contests import (
-    Contest,
-    best,
-    mean,
-)
+from campaign_jobs.stations.report.contests import Contest, best, mean
 from campaign_jobs.stations.report.drawing import MOST_DRAWN, figure_size, legend_below
 from campaign_jobs.stations.variables import UNITS
 
@@ -58,11 +55,10 @@ def _draw_map(figure: matplotlib.figure.Figure, contests: Sequence[Contest]) -> 
     from matplotlib.colors import Normalize
 
     for axes, contest in zip(panels(figure, len(contests)), contests, strict=True):
-        leader = best({entry.name: mean(errors.mae for errors in entry.errors) for entry in contest.entries})[
-            0
-        ]
+        maes = {entry.name: mean(errors.mae for errors in entry.errors) for entry in contest.entries}
+        leader = best(maes)[0]
         errors, stations = _errors(contest)[leader], contest.dataset.stations
-        places = np.array([(station.longitude, station.latitude) for station in stations])
+        places = positions(stations)
         scale = Normalize(np.nanmin(errors), np.nanmax(errors))
         for coastal, (kind, marker) in KINDS.items():
             if (these := ~np.isnan(errors) & [station.coastal is coastal for station in stations]).any():
@@ -124,9 +120,10 @@ def _coast(contests: Sequence[Contest]) -> list[Finding | Text | Table]:
     caption = (
         "Stations' MAE at the coast and inland: the counts, the medians, and the two-sided Mann–Whitney p, "
         "with Holm's correction over each model's targets. Neighbouring stations are not independent, so p "
-        "is "
-        "optimistic." + " A test needs two stations on each side." * bool(frame["p"].isna().any())
+        "is optimistic."
     )
+    if frame["p"].isna().any():
+        caption += " A test needs two stations on each side."
     formats = dict.fromkeys(medians, ".3f") | dict.fromkeys(["p", "p, Holm"], ".2g")
     blocks: list[Finding | Text | Table] = [Table("coast", caption, frame, formats)]
     agreed = []

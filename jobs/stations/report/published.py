@@ -77,12 +77,12 @@ def section(contests: Sequence[Contest], key: str) -> Section | None:
     ]
     for metric, caption in CAPTIONS.items():
         if len(part := frame[frame["metric"] == metric].reset_index(drop=True)):
-            part = part.drop(columns=["metric", *["key"] * (metric not in KEYS)])
+            part = part.rename(columns={"key": KEYS[metric]}) if metric in KEYS else part.drop(columns="key")
             blocks.append(
                 Table(
                     f"published-{metric.replace('_', '-')}{key}",
                     f"{caption}: published, and ours.",
-                    part.rename(columns={"key": KEYS.get(metric, "")}),
+                    part.drop(columns="metric"),
                     {"published": ".3f", "ours": ".3f", "difference": "+.3f"},
                     folded=metric not in ("mae", "pr_auc"),
                 )

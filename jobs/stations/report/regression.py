@@ -150,7 +150,7 @@ def _extremes(contests: Sequence[Contest]) -> list[Finding | Text | Table]:
         factors = []
         for name, runs in contest.forecasters.items():
             for e in runs:
-                # Earlier releases stored only a bias that was pooled otherwise than the MAEs.
+                # Earlier releases stored only a pooled bias, which cannot stand beside MAEs by station.
                 bias = np.nan if e.extreme_station_bias is None else e.extreme_station_bias
                 factor = ratio(e.extreme_mae, e.other_mae)
                 rows.append((contest.heading, name, e.extreme_mae, e.other_mae, factor, bias, e.peak_error))

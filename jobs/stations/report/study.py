@@ -13,9 +13,9 @@ from campaign.report import Benchmark, Cell, Rival, Study, cells, listed
 from campaign_jobs.metrics import masked_mean, ratio
 from campaign_jobs.stations.network import Floats
 from campaign_jobs.stations.report.contests import DETECTION, REGRESSION, Contest, mean, model_name, words
-from campaign_jobs.stations.report.detection import forecasters, shifts
+from campaign_jobs.stations.report.detection import shifts
 from campaign_jobs.stations.summary import Dataset, Detection, Errors
-from campaign_jobs.stations.task import TRAINING
+from campaign_jobs.stations.task import CORRECTED, TRAINING
 from campaign_jobs.stations.variables import UNITS
 
 # The metrics on which the baselines are scored too.
@@ -27,13 +27,11 @@ SCORES = {
     "test_roc_auc": "ROC-AUC",
 }
 
-CORRECTED = ("clcrn", "stgode")
-
-Blocks = tuple[Floats, Floats] | None
+Blocks = tuple[Floats, Floats] | None  # the score on each block of the test period, and each block's weight
 
 
 def variant(cell: Cell) -> str:
-    """Empty for a model that is the same in both."""
+    """Whether the cell's model is "corrected" or "published". Empty for a model that has no variants."""
     params = cell.runs[0].params
     return str(params.get("variant", "published")) if params.get("model") in CORRECTED else ""
 
@@ -56,35 +54,33 @@ def _pr_auc_blocks(labels: Sequence[Sequence[Detection]]) -> Blocks:
     return whole - (len(without) - 1) * (without - without.mean()), np.ones(len(without))
 
 
-def _scores(contest: Contest, metric: str) -> Iterator[tuple[str, float, Blocks]]:
-    """Each forecaster's name, score and blocks."""
+def _scores(contest: Contest, metric: str) -> dict[str, tuple[float, Blocks]]:
+    """Each forecaster's score and blocks. The score is the first run's, so it serves only for baselines."""
     if not (contest.scored and metric in SCORES):
-        return
+        return {}
     name = metric.removeprefix("test_")
     if contest.target:
-        for who, runs in contest.forecasters.items():
-            yield who, getattr(runs[0], name, math.nan), _mae_blocks(runs) if name == "mae" else None
-        return
-    by_label = [forecasters(contest, label) for label in contest.reference.labels]
+        return {
+            who: (getattr(runs[0], name, math.nan), _mae_blocks(runs) if name == "mae" else None)
+            for who, runs in contest.forecasters.items()
+        }
+    by_label = [contest.detectors(label) for label in contest.reference.labels]
+    scores = {}
     for who in by_label[0]:
         values = np.array([getattr(each[who][0].pooled, name, math.nan) for each in by_label])
         scored = [each[who] for each, value in zip(by_label, values, strict=True) if not math.isnan(value)]
-        yield (
-            who,
-            masked_mean(values, ~np.isnan(values)),
-            _pr_auc_blocks(scored) if name == "pr_auc" else None,
-        )
+        blocks = _pr_auc_blocks(scored) if name == "pr_auc" else None
+        scores[who] = masked_mean(values, ~np.isnan(values)), blocks
+    return scores
 
 
 def _benchmark(contest: Contest, metric: str) -> Benchmark:
-    scores = {each[0]: each for each in _scores(contest, metric)}
-    names = {entry.cell: entry.name for entry in contest.entries}
-    rivals = [
-        Rival(model_name(cell), cell, blocks=scores.pop(names.get(cell, ""), (None,))[-1])
-        for cell in contest.cells
-    ]
-    rivals += [Rival(name, None, score, True, blocks) for name, score, blocks in scores.values()]
-    # A copy of the data under another path is the same test.
+    scores = _scores(contest, metric)
+    # Taking the models out of `scores` leaves the baselines.
+    by_cell = {entry.cell: scores.pop(entry.name)[1] for entry in contest.entries if entry.name in scores}
+    rivals = [Rival(model_name(cell), cell, blocks=by_cell.get(cell)) for cell in contest.cells]
+    rivals += [Rival(name, None, score, True, blocks) for name, (score, blocks) in scores.items()]
+    # The key holds the data's fingerprint, since a copy of the data under another path is the same test.
     marks = (run.attempts[-1].data.get("data") for cell in contest.cells for run in cell.runs if run.metrics)
     key = (next(filter(None, marks), contest.test_set[0]), *contest.test_set[1:])
     unit = UNITS[contest.target] if contest.target and metric in SCORES else ""
@@ -106,10 +102,9 @@ def _data(source: str, dataset: Dataset) -> str:
     return f"the {len(dataset.stations)} stations in {folder} (training {train}, test {test})"
 
 
-def _caveats(results: Results, contests: Sequence[Contest]) -> Iterator[str]:
-    """Those about the runs cover the whole campaign, so that its groups say them once between them."""
-    groups = [name for name, group in results.groups.items() if group.task in (REGRESSION, DETECTION)]
-    params = [cell.runs[0].params for name in groups for cell in cells(results, name)]
+def _caveats(all_cells: Sequence[Cell], contests: Sequence[Contest]) -> Iterator[str]:
+    """Strides and epochs are those of all station groups, so that the groups agree on one caveat."""
+    params = [cell.runs[0].params for cell in all_cells]
     if any(contest.dataset.synthetic for contest in contests):
         yield "the data is synthetic"
     strides, tested = ({each.get(name) or 1 for each in params} for name in ("stride", "test_stride"))
@@ -119,7 +114,7 @@ def _caveats(results: Results, contests: Sequence[Contest]) -> Iterator[str]:
         for each in params
         if each.get("max_epochs", math.inf) < TRAINING.get(each.get("model", ""), {}).get("max_epochs", 0)
     ]:
-        cuts.append(f"at most {max(epochs)} epoch{'s' * (max(epochs) > 1)}")
+        cuts.append(f"at most {max(epochs)} {'epochs' if max(epochs) > 1 else 'epoch'}")
     if cuts:
         yield f"runs were shortened to {listed(cuts)}"
     if max(tested) > max(strides):
@@ -136,12 +131,11 @@ def _caveats(results: Results, contests: Sequence[Contest]) -> Iterator[str]:
 def describe(results: Results, group: Group, contests: Sequence[Contest], verdict: str) -> Study:
     metric = group.select or group.metric or ""
     groups = [name for name, each in results.groups.items() if each.task in (REGRESSION, DETECTION)]
-    variants = dict.fromkeys(
-        filter(None, (variant(cell) for name in groups for cell in cells(results, name)))
-    )
+    all_cells = [cell for name in groups for cell in cells(results, name)]
+    variants = dict.fromkeys(filter(None, map(variant, all_cells)))
     data = listed(dict.fromkeys(_data(contest.source[0], contest.dataset) for contest in contests), 3)
     if data and variants:
-        data += f", in the {listed(variants)} variant{'s' * (len(variants) > 1)}"
+        data += f", in the {listed(variants)} {'variants' if len(variants) > 1 else 'variant'}"
     benchmarks = [_benchmark(contest, metric) for contest in contests]
-    caveats = list(_caveats(results, contests))
+    caveats = list(_caveats(all_cells, contests))
     return Study(group.name, benchmarks, data, SCORES.get(metric, ""), caveats, verdict, "other weather")
