@@ -6,7 +6,6 @@ import math
 from dataclasses import replace
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from campaign_jobs.stations.climate import Labels
@@ -54,7 +53,7 @@ def calibrated(forecaster: Forecaster) -> Saved:
     # As many windows as the run's own scoring takes, within limits, so that a quick run stays quick.
     windows = len(split.starts("val", params.test_stride or params.stride))
     starts = split.sample("val", min(max(windows, FEWEST_WINDOWS), MOST_WINDOWS))
-    outputs = forecaster.predict(starts, torch.positive)
+    outputs = forecaster.predict(starts)
     if forecaster.labels:
         lines = [
             log_odds(logits, split.ahead(data.labels(label), starts), positive_weight(data, label))

@@ -14,11 +14,11 @@ from campaign_jobs.stations.protocol import STUDY, Protocol
 from campaign_jobs.stations.split import PARTS, Split, split_hours, usable
 from campaign_jobs.stations.variables import LABELS, TARGETS
 
-PART_NAMES = {"train": "training", "val": "validation", "test": "test"}
-
 
 @dataclass(frozen=True)
 class Part:
+    """One of the three parts of the split."""
+
     name: str  # training, validation or test
     first: str  # hours, as "2015-01-01 00:00"
     last: str
@@ -38,6 +38,8 @@ class Pools:
 
 @dataclass(frozen=True)
 class Assessment:
+    """What the study can do with a network."""
+
     problem: str = ""  # why the study cannot run at all; empty if it can
     parts: list[Part] = field(default_factory=list)
     pools: dict[str, Pools] = field(default_factory=dict)
@@ -52,10 +54,10 @@ def stamp(hour: np.datetime64) -> str:
 
 def unscorable(values: Floats, split: Split) -> str:
     """The first part in which no window has a value to forecast, or nothing."""
-    for part in PARTS:
+    for part, name in PARTS.items():
         hours: slice = getattr(split, part)
         if np.isnan(values[hours.start + split.protocol.history : hours.stop]).all():
-            return PART_NAMES[part]
+            return name
     return ""
 
 
@@ -69,15 +71,11 @@ def _pools(sizes: NDArray[np.int64]) -> Pools:
     )
 
 
-def _pool_notes(pools: dict[str, Pools], ids: NDArray[np.str_], smallest: NDArray[np.int64]) -> list[str]:
+def _pool_notes(pools: dict[str, Pools], network: Network, smallest: NDArray[np.int64]) -> list[str]:
     """`smallest` is each station's smallest pool, over the variables that it has."""
 
     def where(chosen: NDArray[np.bool_]) -> str:
-        return (
-            "every station"
-            if chosen.all()
-            else f"station{'s' * int(chosen.sum() > 1)} {', '.join(ids[chosen])}"
-        )
+        return "every station" if chosen.all() else network.named(chosen)
 
     notes = []
     if small := max((pool.small for pool in pools.values()), default=0):
@@ -100,7 +98,7 @@ def assess(network: Network, max_missing: float | None = None, protocol: Protoco
     parts: list[Part] = []
     try:
         split = split_hours(times, protocol)
-        for part, name in PART_NAMES.items():
+        for part, name in PARTS.items():
             hours = times[getattr(split, part)]
             parts.append(Part(name, stamp(hours[0]), stamp(hours[-1]), len(hours), len(split.starts(part))))
         network, notes = usable(network, split, max_missing)
@@ -114,7 +112,7 @@ def assess(network: Network, max_missing: float | None = None, protocol: Protoco
             sizes = calendar.pool_sizes(network.values[name])
             pools[name] = _pools(sizes)
             np.minimum(smallest, sizes.min(axis=(0, 1)), out=smallest, where=sizes.any(axis=(0, 1)))
-        elif lacking != PART_NAMES["train"]:
+        elif lacking != PARTS["train"]:
             notes.append(f"The {lacking} hours hold no {name}, so it is not scored.")
     return Assessment(
         "" if pools else "No variable that the study forecasts has values in all three parts of the split.",
@@ -122,5 +120,5 @@ def assess(network: Network, max_missing: float | None = None, protocol: Protoco
         pools,
         [name for name in TARGETS if name in pools],
         [name for name in LABELS if name in pools],
-        notes + _pool_notes(pools, np.array([station.id for station in network.stations]), smallest),
+        notes + _pool_notes(pools, network, smallest),
     )

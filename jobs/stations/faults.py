@@ -53,13 +53,10 @@ def implausible(network: Network) -> Iterator[str]:
                         f"{name}: {count:,} {sign}. The first is {values[hour, at]:g}, at station "
                         f"{station.id} on {stamp(times[hour])}."
                     )
-            if misfit(values[:, at], name) is not None:
+            own = values[:, at]
+            if misfit(own, name) is not None:
                 yield f"{name}: the unit does not look like {unit} at station {station.id}."
-            if (
-                name == "precipitation"
-                and (values[:, at] == 0).sum() > 8760
-                and not (values[:, at] > 0).any()
-            ):
+            if name == "precipitation" and (own == 0).sum() > 8760 and not (own > 0).any():
                 yield f"{name}: always 0 at station {station.id}, which may have no gauge."
 
 
@@ -90,8 +87,9 @@ def _scale(own: Floats, others: Floats, name: str) -> str:
         # Showers are local, so rain says little until the neighbour has had many wet hours.
         if np.count_nonzero(other[shared]) >= 100:
             ratios.append(measure(own[shared]) / measure(other[shared]))
-    # With two neighbours, both must disagree.
-    ratio = np.median(ratios if len(ratios) > 2 else [*ratios, 1]) if len(ratios) > 1 else 1
+    if len(ratios) < 2:
+        return ""
+    ratio = np.median(ratios if len(ratios) > 2 else [*ratios, 1])  # of two neighbours, both must disagree
     if ratio > factor or ratio < 1 / factor:
         return f"its {kind} is {ratio:.2g} times its neighbours'. Check its unit and its sensor."
     return ""
@@ -147,7 +145,6 @@ def thin_parts(network: Network, parts: Mapping[str, slice]) -> Iterator[str]:
         names = defaultdict(list)
         for name, share in shares.items():
             if share[:, at].min() < THIN * share[:, at].max():
-                names[
-                    ", ".join(f"{s:.0%} in {part}" for part, s in zip(parts, share[:, at], strict=True))
-                ].append(name)
+                text = ", ".join(f"{s:.0%} in {part}" for part, s in zip(parts, share[:, at], strict=True))
+                names[text].append(name)
         yield from (f"Station {station.id} has {text}: {', '.join(found)}." for text, found in names.items())

@@ -53,10 +53,8 @@ def _resident(
         targets = np.stack([data.z_scores(variable) for variable in variables], axis=-1)
         seen = ~np.isnan(targets)
     targets[~seen] = 0
-    x, y, mask = (
-        torch.from_numpy(array).to(device) for array in (data.with_features(features), targets, seen)
-    )
-    return x, y, mask
+    x, y, mask = map(torch.from_numpy, (data.with_features(features), targets, seen))
+    return x.to(device), y.to(device), mask.to(device)
 
 
 @lru_cache(maxsize=1)
@@ -86,7 +84,7 @@ class Forecaster:
         hours = torch.arange(data.protocol.window, device=trainer.device)
         self.past, self.future = hours[: params.history], hours[params.history :]
         self.model = trainer.build(lambda: build_model(params, data, variables))
-        self.milliseconds = np.nan  # a window, in the last prediction
+        self.milliseconds = np.nan  # for each window, in the last call of `predict`
 
     @property
     def cost(self) -> dict[str, Any]:
@@ -124,12 +122,15 @@ class Forecaster:
         """CLCRN's kernel can die, and the model then ignores its inputs."""
         return {"live_kernel": self.model.live_entries()} if isinstance(self.model, CLCRN) else {}
 
-    def predict(self, starts: NDArray[np.int64], then: Callable[[Tensor], Tensor]) -> NDArray[np.float32]:
-        """[variables, windows, leads, stations], with `then` applied to the model's output."""
+    def predict(self, starts: NDArray[np.int64], sigmoid: bool = False) -> NDArray[np.float32]:
+        """[variables, windows, leads, stations]: z-scores or logits, or with `sigmoid` scores from 0 to 1."""
+
+        def forward(batch: Tensor) -> Tensor:
+            output = self.forward(batch).float()
+            return output.sigmoid() if sigmoid else output
+
         began = time.perf_counter()
-        output = self.trainer.predict(
-            self.model, lambda batch: then(self.forward(batch).float()), torch.from_numpy(starts)
-        )
+        output = self.trainer.predict(self.model, forward, torch.from_numpy(starts))
         if output.is_cuda:
             torch.cuda.synchronize()
         self.milliseconds = 1000 * (time.perf_counter() - began) / len(starts)
@@ -137,11 +138,13 @@ class Forecaster:
             raise Diverged("The best weights give forecasts that are not finite.")
         return output.movedim(-1, 0).contiguous().cpu().numpy()
 
-    def events(self, then: Callable[[Tensor], Tensor]) -> dict[str, NDArray[np.float32]]:
-        """The output over each variable's event, at its station and lead."""
-        return {
-            variable: self.predict(starts, then)[channel, :, event.lead - 1, event.station]
-            for channel, variable in enumerate(self.variables)
-            if (event := self.data.dataset.events.get(variable))
-            for starts in [event_starts(event, self.params.history)]
-        }
+    def events(self) -> dict[str, list[float]]:
+        """Over each variable's event, at its station and lead: scores from 0 to 1, or values in its unit."""
+        found = {}
+        for channel, variable in enumerate(self.variables):
+            if event := self.data.dataset.events.get(variable):
+                output = self.predict(event_starts(event, self.params.history), sigmoid=self.labels)
+                series = output[channel, :, event.lead - 1, event.station]
+                mean, sd = self.data.scaler(variable)[:, event.station]
+                found[variable] = (series if self.labels else series * sd + mean).tolist()
+        return found

@@ -79,7 +79,7 @@ def _filled(series: Iterable[Floats], network: Network, one_window: bool) -> Cha
 
 @dataclass(frozen=True)
 class Scalers:
-    """All that the training hours fix about a model's inputs. With it, any hours can be put in their form."""
+    """The statistics of the training hours, with which any hours are turned into a model's inputs."""
 
     moments: dict[str, Floats]  # [2, stations], the mean and SD of each variable; NaN where it is untrained
     normals: dict[str, Floats]  # [terms, stations], the weights of `seasons.terms` for a variable's z-score
@@ -90,11 +90,10 @@ class Scalers:
     def fit(cls, network: Network, train: slice, thresholds: dict[str, Floats]) -> Scalers:
         times = network.times[train]
         moments = {name: np.stack(scaler(values[train])) for name, values in network.values.items()}
-        normals = {
-            name: seasons.fit(times, (network.values[name][train] - mean) / sd)
-            for name in SCALED
-            for mean, sd in [moments[name]]
-        }
+        normals = {}
+        for name in SCALED:
+            mean, sd = moments[name]
+            normals[name] = seasons.fit(times, (network.values[name][train] - mean) / sd)
         return cls(moments, normals, thresholds, seasons.covered(times))
 
     def z_scores(self, variable: str, values: Floats) -> Floats:
@@ -149,7 +148,7 @@ class Scalers:
 
     def features(self, names: Sequence[str], times: NDArray[np.datetime64], anomalies: Channels) -> Channels:
         """The channels that follow the observations, in the order of `task.FEATURES`."""
-        channels = [anomalies[..., :0]]
+        channels = [anomalies[..., :0]]  # no channel, so that an empty `names` still gives an array
         if "calendar" in names:
             clock = seasons.clock(times, self.seasonal)
             channels.append(np.broadcast_to(clock[:, None], (*anomalies.shape[:2], clock.shape[1])))

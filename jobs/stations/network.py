@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -27,9 +28,8 @@ MOST_STATION_HOURS = 100_000_000
 COASTAL_KM = 20
 _FORMULA = r"[=+\-@＝＋－＠]"
 _COLUMNS = ("id", "latitude", "longitude", "name", "coastal", "coast_km")
-_ANSWERS = dict.fromkeys(("true", "yes", "1", "1.0"), True) | dict.fromkeys(
-    ("false", "no", "0", "0.0"), False
-)
+_YES, _NO = ("true", "yes", "1", "1.0"), ("false", "no", "0", "0.0")
+_ANSWERS = dict.fromkeys(_YES, True) | dict.fromkeys(_NO, False)
 
 
 @dataclass(frozen=True)
@@ -55,12 +55,14 @@ class Network:
     def times(self) -> NDArray[np.datetime64]:
         return self.start + np.arange(len(self.values[VARIABLES[0]]), dtype="timedelta64[h]")
 
+    def named(self, chosen: NDArray[np.bool_]) -> str:
+        """The chosen stations for a message, as in "stations A, B"."""
+        ids = [station.id for station in itertools.compress(self.stations, chosen)]
+        return f"{'stations' if len(ids) > 1 else 'station'} {', '.join(ids)}"
+
     def keeping(self, kept: NDArray[np.bool_]) -> Network:
-        return replace(
-            self,
-            stations=tuple(station for station, keep in zip(self.stations, kept, strict=True) if keep),
-            values={name: np.compress(kept, values, axis=1) for name, values in self.values.items()},
-        )
+        values = {name: np.compress(kept, series, axis=1) for name, series in self.values.items()}
+        return Network(tuple(itertools.compress(self.stations, kept)), self.start, values)
 
 
 def read_network(folder: Path) -> Network:
@@ -157,7 +159,7 @@ def shielded(text: str) -> str:
 
 
 def _station_table(path: Path) -> Table:
-    """People add `coastal` in a spreadsheet, so the list is read as any other table of theirs."""
+    """Users edit stations.csv in spreadsheets, so it is read as tolerantly as an imported table."""
     from campaign_jobs.tables.sheets import sheets
     from campaign_jobs.tables.sources import sources
 

@@ -136,4 +136,5 @@ def constant_loss(data: Prepared, target: str, starts: Starts) -> float:
 def daily_profiles(data: Prepared, variable: str) -> Floats:
     """[stations, 24]: the training mean of the z-score at each hour of the day; NaN without observations."""
     z, hour = data.z_scores(variable)[data.split.train], data.calendar.hour[data.split.train]
-    return np.stack([masked_mean(part := z[hour == at], ~np.isnan(part), axis=0) for at in range(24)], axis=1)
+    by_hour = (z[hour == at] for at in range(24))
+    return np.stack([masked_mean(part, ~np.isnan(part), axis=0) for part in by_hour], axis=1)

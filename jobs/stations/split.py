@@ -14,7 +14,7 @@ from campaign_jobs.stations.protocol import STUDY, Protocol
 
 Starts = NDArray[np.int64]
 
-PARTS = ("train", "val", "test")
+PARTS = {"train": "training", "val": "validation", "test": "test"}  # each with its name in messages
 BLOCK_HOURS = 14 * 24  # the report resamples whole blocks, since neighbouring windows share their weather
 FEWEST_STATIONS = 4
 FEWEST_VALUES = 48  # of one variable at one station in training; fewer give no usable mean and SD
@@ -115,5 +115,4 @@ def usable(network: Network, split: Split, max_missing: float | None = None) -> 
 
 
 def _note(network: Network, chosen: NDArray[np.bool_], reason: str) -> list[str]:
-    ids = [station.id for station, named in zip(network.stations, chosen, strict=True) if named]
-    return [f"{reason}: station{'s' * (len(ids) > 1)} {', '.join(ids)}."] if ids else []
+    return [f"{reason}: {network.named(chosen)}."] if chosen.any() else []

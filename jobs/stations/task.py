@@ -142,9 +142,8 @@ class StationParams(TrainingParams):
     @classmethod
     def _model(cls, given: str) -> str:
         module, _, name = given.partition(":")
-        is_path = all(part.isidentifier() for part in [*module.split("."), name]) and not module.endswith(
-            ".py"
-        )
+        parts = [*module.split("."), name]
+        is_path = all(part.isidentifier() for part in parts) and not module.endswith(".py")
         if given not in OPTIONS and not is_path:
             raise ValueError(
                 f"{given!r} is not one of {', '.join(OPTIONS)}. Name your own nn.Module as "
@@ -199,8 +198,8 @@ class StationParams(TrainingParams):
             needed = math.ceil((self.history - 1) / MTGODE_REACH)
             if self.options["time_steps"] < needed:
                 raise ValueError(f"mtgode needs time_steps of {needed} or more to see {self.history} hours.")
-        if self.model == "mtgode" and (self.options["width"] % 4 or self.options["head_width"] % 2):
-            raise ValueError("mtgode needs a width that is a multiple of 4, and an even head_width.")
+            if self.options["width"] % 4 or self.options["head_width"] % 2:
+                raise ValueError("mtgode needs a width that is a multiple of 4, and an even head_width.")
         if self.solver not in (None, "euler") and self.cuda_graphs:
             raise ValueError(f"{self.solver} is steered from the host, so it cannot run with cuda_graphs.")
         self.test_stride = self.test_stride or self.stride

@@ -39,7 +39,7 @@ def prepared(params: StationParams, cache: Path) -> Prepared:
 def _prepared(run: Run, params: StationParams) -> Prepared:
     data = prepared(params, run.cache)
     for note in data.dataset.assessment.notes:
-        print(note, file=sys.stderr)  # which never fails to encode
+        print(note, file=sys.stderr)  # unlike stdout, it escapes what the locale cannot encode
     return data
 
 
@@ -73,7 +73,7 @@ def _nothing_to_learn(run: Run, data: Prepared, what: str, metric: str) -> Metri
 
 
 def _judge(run: Run, fit: Fit, collapsed: bool, evidence: str) -> None:
-    """Flag a run that learned nothing. A dead kernel is proof, whatever luck it had on few windows."""
+    """Flag a run that learned nothing. A dead CLCRN kernel counts as that, whatever the run scored."""
     if fit.history[fit.best_epoch - 1].get("live_kernel") == 0:
         run.flag("collapsed", f"{evidence} Its kernel is dead, so it ignores its inputs.")
     elif collapsed:
@@ -105,14 +105,9 @@ def regression(run: Run) -> Generator[None, None, Metrics]:
     _judge(run, fit, fit.val_loss >= COLLAPSED_LOSS * constant, evidence)
 
     saved = calibrated(forecaster)
-    mean, sd = data.scaler(target)
-    events = {
-        name: (z * sd[at] + mean[at]).tolist()
-        for name, z in forecaster.events(torch.positive).items()
-        for at in [data.dataset.events[name].station]
-    }
+    events = forecaster.events()
     starts = data.split.starts("test", stride)
-    z = forecaster.predict(starts, torch.positive)[0]
+    z = forecaster.predict(starts)[0]
     errors = regressing.errors(data, target, starts, regressing.in_units(data, target, z))
     if math.isnan(errors.mae):
         raise InputError(
@@ -152,7 +147,7 @@ def detection(run: Run) -> Generator[None, None, Metrics]:
 
     def scored(part: str) -> Iterable[tuple[str, tuple[detecting.Scores, np.ndarray]]]:
         starts = data.split.starts(part, stride)
-        for label, scores in zip(labels, forecaster.predict(starts, torch.sigmoid), strict=True):
+        for label, scores in zip(labels, forecaster.predict(starts, sigmoid=True), strict=True):
             yield label, (scores, data.split.ahead(data.labels(label), starts))
 
     thresholds, val_pr, val_roc = {}, [], []
@@ -169,7 +164,7 @@ def detection(run: Run) -> Generator[None, None, Metrics]:
         return {}
 
     saved = calibrated(forecaster)
-    events = {name: scores.tolist() for name, scores in forecaster.events(torch.sigmoid).items()}
+    events = forecaster.events()
     blocks = data.split.blocks(data.split.starts("test", stride))
     tests = {label: detecting.detection(*pairs, thresholds[label], blocks) for label, pairs in scored("test")}
     reference = _leave_reference(run, data, None, stride)

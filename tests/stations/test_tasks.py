@@ -35,7 +35,7 @@ def restored(run, variables, labels):
     again = forecaster.Forecaster(Trainer(run, params), params, data, variables, labels)
     again.model.load_state_dict(torch.load(run.dir / "best.pt")["weights"])
     starts = [data.split.starts(part, params.stride) for part in ("val", "test")]
-    return data, [(windows, again.predict(windows, torch.positive)) for windows in starts]
+    return data, [(windows, again.predict(windows)) for windows in starts]
 
 
 def test_defaults_follow_the_model_and_resolve_to_themselves():

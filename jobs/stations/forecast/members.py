@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from importlib.machinery import PathFinder
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -159,14 +160,9 @@ def _restore(model: nn.Module, run: RunRecord, folder: Path) -> None:
 
 
 def _same_data(a: Dataset, b: Dataset) -> bool:
-    """Ties are counted over the whole record, and an event holds observations and thresholds."""
-    a_text, b_text = (
-        each.model_dump_json(
-            include={"stations": {"__all__": {"id"}}, "assessment": {"parts"}, "events": True, "ties": True}
-        )
-        for each in (a, b)
-    )
-    return a_text == b_text
+    """Compare stations and split, and also events and ties, which change if the observations do."""
+    kept: Any = {"stations": {"__all__": {"id"}}, "assessment": {"parts"}, "events": True, "ties": True}
+    return a.model_dump_json(include=kept) == b.model_dump_json(include=kept)  # as text, NaN equals NaN
 
 
 def _training_data(results: Results, run: RunRecord, params: StationParams, offered: str | None) -> Prepared:
