@@ -97,6 +97,14 @@ def test_the_whole_report_is_written(results):
     assert "published-mae" not in tables(results)
 
 
+def test_a_task_that_is_named_by_its_path_gets_the_same_report(results):
+    expected = list(tables(results)), summary(results)
+    for name, group in results.groups.items():
+        results.groups[name] = replace(group, task=f"campaign_jobs.stations.task:{name}")
+    assert list(tables(results)) == expected[0]
+    assert summary(results) == expected[1]
+
+
 def test_tables_agree_with_the_runs(results):
     found = tables(results)
     maes = [

@@ -16,12 +16,8 @@ from campaign_jobs.metrics import masked_mean
 from campaign_jobs.stations.forecast.members import Member, load
 from campaign_jobs.stations.network import Floats, Network
 from campaign_jobs.stations.split import Starts
+from campaign_jobs.stations.task import TASK_NAMES
 
-TASKS = [
-    f"{prefix}{task}"
-    for prefix in ("stations.", "campaign_jobs.stations.task:")
-    for task in ("regression", "detection")
-]
 POSSIBLE = {"humidity": (0, 100), "wind_speed": (0, None), "precipitation": (0, None)}
 BATCH = 64
 
@@ -108,7 +104,7 @@ def ensembles(results: Results, note: Note, data: str | None = None) -> list[Ens
     """An ensemble for each cell that has a finished run without a flag. `note` hears of the runs left out."""
     cells = defaultdict(list)
     for run in results.runs:
-        if results.groups[run.group].task in TASKS:
+        if results.groups[run.group].task in TASK_NAMES:
             cells[run.group, json.dumps(run.params, sort_keys=True)].append(run)
     if not cells:
         raise InputError(f"{results.name} has no runs of stations.regression or stations.detection.")

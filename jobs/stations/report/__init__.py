@@ -7,13 +7,14 @@ from collections.abc import Iterator
 from campaign import Results
 from campaign.report import Section, Study
 from campaign_jobs.stations.report import detection, overview, places, rates, regression, study
-from campaign_jobs.stations.report.contests import DETECTION, REGRESSION, Contest, read_contests
+from campaign_jobs.stations.report.contests import Contest, read_contests
+from campaign_jobs.stations.task import TASK_NAMES
 
 
 def sections(results: Results) -> Iterator[Section | Study]:
     contests: list[Contest] = []
     for group in results.groups.values():
-        if group.task not in (REGRESSION, DETECTION):
+        if group.task not in TASK_NAMES:
             continue
         verdict = ""
         if list(group.grid) == ["lr"]:
@@ -26,7 +27,7 @@ def sections(results: Results) -> Iterator[Section | Study]:
             yield Section("Left out of the station analysis", problems, group.name)
         if not (scored := [contest for contest in found if contest.scored]):
             continue
-        if group.task == REGRESSION:
+        if group.task.endswith("regression"):
             yield from regression.sections(results, scored)
             yield places.section(scored)
         else:

@@ -17,8 +17,6 @@ from campaign.report import Cell, Table, Text, cells, colours, compare, label, l
 from campaign_jobs.stations.summary import REFERENCE, SUMMARY, Dataset, Detection, Errors, Reference, Summary
 from campaign_jobs.stations.variables import HOURS_IN, HOURS_OUT, LEADS, UNITS
 
-REGRESSION = "stations.regression"
-DETECTION = "stations.detection"
 # The parameters that decide what is scored, with their values in runs that lack them.
 TEST_SET = {
     "data": None,
