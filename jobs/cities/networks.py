@@ -19,15 +19,12 @@ from campaign_models.tkan import TKAN
 
 
 def build(name: str, inputs: int = 10, window: int = 14, hidden: int = 94, units: int = 1) -> nn.Module:
-    def ensemble() -> nn.Module:
-        return Ensemble(makers[member]() for member in ("lstm", "gru", "bilstm", "bigru"))
-
     makers: dict[str, Callable[[], nn.Module]] = {
         "lstm": lambda: Recurrent("lstm", inputs, hidden=hidden),
         "gru": lambda: Recurrent("gru", inputs, hidden=hidden),
         "bilstm": lambda: Bidirectional("lstm", inputs, hidden=hidden),
         "bigru": lambda: Bidirectional("gru", inputs, hidden=hidden),
-        "ensemble": ensemble,
+        "ensemble": lambda: Ensemble(makers[member]() for member in ("lstm", "gru", "bilstm", "bigru")),
         "kan": lambda: KAN(inputs, window),
         "kan-lag1": lambda: KAN(inputs, 1),
         "tkan": lambda: TKAN(inputs, units=units),

@@ -42,6 +42,9 @@ SHOWN_DAYS = 120
 BLUE = "#0072b2"
 CONSTANT = "constant"
 SAME_DAY_TASK = "cities.same_day"
+NOT_A_FORECAST = (
+    "the model reads the day that it estimates, so its scores are not forecasts and are ranked with none"
+)
 ERRORS = {
     "test_r2": "R²",
     "test_rmse": "RMSE",
@@ -106,9 +109,8 @@ def _benchmark(group: Group, name: str, members: list[Cell], files: Files) -> Be
     rivals = []
     for cell in members:
         blocks = _months([files[run.id] for run in cell.runs if run.id in files]) if on_r2 else None
-        rivals.append(
-            Rival(_model(cell), cell, baseline=cell.runs[0].params["model"] in BASELINES, blocks=blocks)
-        )
+        baseline = cell.runs[0].params["model"] in BASELINES
+        rivals.append(Rival(_model(cell), cell, baseline=baseline, blocks=blocks))
     key = (group.task, params["city"].lower(), params["target"])
     if not (on_r2 and runs):
         return Benchmark(key, rivals, name)
@@ -138,19 +140,9 @@ def _study(group: Group, conditions: dict[str, list[Cell]], files: Files) -> Stu
     epochs = [each.get("max_epochs", usual) for each in params if each["model"] not in BASELINES]
     short = [limit for limit in epochs if limit < usual]
     caveats = [f"runs were shortened to at most {max(short)} of {usual} epochs"] if short else []
-    verdict = (
-        "the model reads the day that it estimates, so its scores are not forecasts and are ranked with none"
-    )
+    verdict = NOT_A_FORECAST if group.task == SAME_DAY_TASK else ""
     score = "skill against persistence" if any(each.shown for each in benchmarks) else ""
-    return Study(
-        group.name,
-        benchmarks,
-        data,
-        score,
-        caveats,
-        verdict if group.task == SAME_DAY_TASK else "",
-        "other weather",
-    )
+    return Study(group.name, benchmarks, data, score, caveats, verdict, elsewhere="other weather")
 
 
 def _skill(runs: list[tuple[Cell, RunRecord]], group: str) -> Section:
@@ -161,7 +153,7 @@ def _skill(runs: list[tuple[Cell, RunRecord]], group: str) -> Section:
         for cell, run in runs
     ]
     frame = pd.DataFrame(rows).sort_values("condition", kind="stable")
-    frame = frame.loc[:, (frame != 0).any() | (frame.columns == "skill")]
+    frame = frame.loc[:, (frame != 0).any() | (frame.columns == "skill")]  # without columns of zeros
     caption = (
         "Skill, and errors in physical units. MAPE drops the days on which the observation is 0. On "
         "precipitation it runs to hundreds of percent, and ranks nothing."
@@ -177,9 +169,8 @@ def _skill(runs: list[tuple[Cell, RunRecord]], group: str) -> Section:
     ]
     missed = {_condition(run): _persistence_error(run) for _, run in runs}
     if easy := [f"{1 - 1 / error:.2f} for {name}" for name, error in missed.items() if error > 1]:
-        blocks.insert(
-            0, Finding(f"Persistence is easy to beat: even a constant has a skill of {listed(easy)}.")
-        )
+        finding = Finding(f"Persistence is easy to beat: even a constant has a skill of {listed(easy)}.")
+        blocks.insert(0, finding)
     if masked := dict.fromkeys(_condition(run) for _, run in runs if run.metrics.get("masked_samples")):
         blocks.append(Text(f"Samples that touch a missing value were left out for {listed(masked)}.", True))
     return Section("Skill against persistence", blocks, group)
@@ -200,16 +191,11 @@ def _plots(conditions: dict[str, list[Cell]], files: Files, group: str) -> Itera
         which = "the run with the lowest validation loss"
         if len(conditions) > MOST_PANELS:
             which += f", in the first {MOST_PANELS} conditions"
-        scatter = f"Every test day, for {which}. A perfect forecast lies on the line."
-        series = f"The last {SHOWN_DAYS} test days of the same runs: observed in grey, forecast in blue."
-        yield Section(
-            "Forecasts against observations",
-            [
-                Figure("scatter", scatter, partial(_draw_scatter, shown), height),
-                Figure("series", series, partial(_draw_series, shown), 0.85 * height),
-            ],
-            group,
-        )
+        caption = f"Every test day, for {which}. A perfect forecast lies on the line."
+        scatter = Figure("scatter", caption, partial(_draw_scatter, shown), height)
+        caption = f"The last {SHOWN_DAYS} test days of the same runs: observed in grey, forecast in blue."
+        series = Figure("series", caption, partial(_draw_series, shown), 0.85 * height)
+        yield Section("Forecasts against observations", [scatter, series], group)
 
 
 def _draw_scatter(shown: Sequence[tuple[str, str, Forecasts]], figure: matplotlib.figure.Figure) -> None:
@@ -251,18 +237,14 @@ def _beside_the_paper(runs: list[tuple[Cell, RunRecord]], group: str) -> Iterato
             "their scalers on all years, and we on the training years. Their KAN is not here: it reads the "
             "day that it estimates, so it is not a forecast."
         )
-        yield Section(
-            "Beside the paper", [text, _comparison(shared, "Test R², ours and the authors'.")], group
-        )
+        table = _comparison(shared, "Test R², ours and the authors'.")
+        yield Section("Beside the paper", [text, table], group)
 
 
 def _same_day(runs: list[tuple[Cell, RunRecord]], group: str) -> Section:
-    blocks: list[Text | Table] = [
-        Text(
-            "In NASA POWER's files T2M = 2·T2MWET − T2MDEW, so a model that reads a day's wet-bulb and "
-            "dew-point temperatures has been told the answer. These scores are never ranked with forecasts.",
-            warning=True,
-        ),
-        _comparison(runs, "Not a forecast: test R² from same-day inputs, ours and the authors'."),
-    ]
-    return Section("Not a forecast: the paper's leak", blocks, group)
+    leak = (
+        "In NASA POWER's files T2M = 2·T2MWET − T2MDEW, so a model that reads a day's wet-bulb and "
+        "dew-point temperatures has been told the answer. These scores are never ranked with forecasts."
+    )
+    table = _comparison(runs, "Not a forecast: test R² from same-day inputs, ours and the authors'.")
+    return Section("Not a forecast: the paper's leak", [Text(leak, warning=True), table], group)

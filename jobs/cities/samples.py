@@ -56,13 +56,13 @@ def _days(daily: Daily, window: int, part: str, start: int, stop: int) -> Days:
 
 
 def make_samples(daily: Daily, window: int) -> Samples:
-    n = len(daily.days)
-    b = n * 8 // 10
-    a = b - b // 10
-    bounds = {"training": (0, a), "validation": (a, b), "test": (b, n)}
+    count = len(daily.days)
+    test_start = count * 8 // 10
+    val_start = test_start - test_start // 10
+    bounds = {"training": (0, val_start), "validation": (val_start, test_start), "test": (test_start, count)}
     train, val, test = (_days(daily, window, part, *rows) for part, rows in bounds.items())
-    low, high = np.nanmin(daily.values[:a], axis=0), np.nanmax(daily.values[:a], axis=0)
-    masked = n - 3 * window - len(train) - len(val) - len(test)
+    low, high = np.nanmin(daily.values[:val_start], axis=0), np.nanmax(daily.values[:val_start], axis=0)
+    masked = count - 3 * window - len(train) - len(val) - len(test)
     return Samples(daily, window, low, np.where(high > low, high - low, 1), train, val, test, masked)
 
 

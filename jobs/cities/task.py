@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -101,11 +102,4 @@ forecast = Task(
     conditions=("city", "target"),
 )
 # A task of its own, so that no group can rank it with forecasts.
-same_day = Task(
-    "campaign_jobs.cities.train:same_day",
-    params=SameDayParams,
-    metric="test_r2",
-    goal="max",
-    trial=TRIAL,
-    conditions=("city", "target"),
-)
+same_day = replace(forecast, function="campaign_jobs.cities.train:same_day", params=SameDayParams)

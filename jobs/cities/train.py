@@ -54,10 +54,7 @@ def _score(run: Run, params: CityParams) -> Steps:
     scores["test_mape_dropped"] = int((observed == 0).sum())
     if params.model != SAME_DAY:
         scores["test_skill"] = 1 - metrics.ratio(scores["test_mse"], metrics.mse(persistence, observed))
-        if (
-            params.target == "temperature"
-            and scores["test_r2"] > LEAK_R2
-            and scores["test_skill"] > LEAK_SKILL
-        ):
+        too_good = scores["test_r2"] > LEAK_R2 and scores["test_skill"] > LEAK_SKILL
+        if too_good and params.target == "temperature":
             run.flag("suspected_leak", f"R² {scores['test_r2']:.3f} is too good for a next-day forecast")
     return scores | {"test_days": len(observed), "masked_samples": samples.masked} | training
