@@ -103,9 +103,8 @@ def _scan_file(path: Path, layout: Layout) -> File:
     with opened(path) as data:
         fields = {name: _variable(data, name, "variables", path) for name in layout.variables}
         time = _along(data, layout.time, layout.time, "time", path)
-        axes = {
-            key: _along(data, getattr(layout, key), getattr(layout, key), key, path) for key in ("lat", "lon")
-        }
+        grid = {"lat": layout.lat, "lon": layout.lon}
+        axes = {key: _along(data, name, name, key, path) for key, name in grid.items()}
         if layout.level in data.dims and layout.level not in data.variables:
             if layout.ground not in ("first", "last") or layout.at_level:
                 raise InputError(
@@ -117,9 +116,7 @@ def _scan_file(path: Path, layout: Layout) -> File:
             axes["level"] = _along(data, layout.level, layout.level, "level", path)
         needed = {layout.time, layout.lat, layout.lon}
         for name, field in fields.items():
-            extra = [
-                dim for dim, size in field.sizes.items() if size > 1 and dim not in (*needed, layout.level)
-            ]
+            extra = {dim for dim, size in field.sizes.items() if size > 1} - needed - {layout.level}
             if extra or not needed <= set(field.dims):
                 raise InputError(
                     f"{path}: '{name}' has the dimensions {field.dims}. It needs {layout.time}, {layout.lat} "
@@ -148,9 +145,8 @@ def _share_time_units(files: list[File]) -> None:
 
 def _check_same_grid(first: File, other: File) -> None:
     for key, axis in first.axes.items():
-        if axis.shape != other.axes[key].shape or not np.allclose(
-            axis, other.axes[key], rtol=1e-4, atol=1e-5
-        ):
+        theirs = other.axes[key]
+        if axis.shape != theirs.shape or not np.allclose(axis, theirs, rtol=1e-4, atol=1e-5):
             raise InputError(f"{first.path} and {other.path} are on different grids: `{key}` differs.")
     if first.layered != other.layered:
         raise InputError(f"{first.path} and {other.path} differ in which variables have levels.")

@@ -100,15 +100,14 @@ def features(records: Array, patches: Patches, climate: Climate) -> Array:
 
 def columns(records: Array, patches: Patches) -> Array:
     """[T, C, Z, N]: the last step's profiles, with surface fields repeated on all levels."""
-    last = _named(records["history"][..., -1], patches.layout)
-    table = np.empty(
-        (len(records), len(patches.layout.column), len(patches.upward), patches.nodes), np.float32
-    )
-    for channel, name in enumerate(patches.layout.column):
-        layered = name in patches.layered
-        table[:, channel] = (
-            records["profiles"][:, patches.layered.index(name)] if layered else last[name][:, None]
-        )
+    layout = patches.layout
+    last = _named(records["history"][..., -1], layout)
+    table = np.empty((len(records), len(layout.column), len(patches.upward), patches.nodes), np.float32)
+    for channel, name in enumerate(layout.column):
+        if name in patches.layered:
+            table[:, channel] = records["profiles"][:, patches.layered.index(name)]
+        else:
+            table[:, channel] = last[name][:, None]
     return table
 
 

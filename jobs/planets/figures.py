@@ -50,13 +50,8 @@ def examples(figure: Figure, summary: Summary, variable: str) -> None:
             known = ~np.isnan(example["observed"])
             style: dict[str, Any] = {"marker": "." if known.sum() < 40 else "", "lw": 0.9}
             axis.plot(since, example["observed"], color="black", label="observed", **style)
-            axis.plot(
-                since,
-                np.where(known, example["forecast"], np.nan),
-                color="#d55e00",
-                label="forecast",
-                **style,
-            )
+            forecast = np.where(known, example["forecast"], np.nan)
+            axis.plot(since, forecast, color="#d55e00", label="forecast", **style)
             lon, lat = _place(summary, example["node"])
             place = f"{_degrees(lat, 'NS')}, {_degrees(lon, 'EW')}"
             axis.set_title(f"{name}: R² {patches['r2'][example['node']]:.2f}\n{place}", fontsize=8)

@@ -20,9 +20,9 @@ def _baseline(
 ) -> baselines.Forecaster:
     if params.model in PERSISTENCE:
         return baselines.persistence(graph, params.model)
-    return (
-        baselines.linear(graph) if params.model == "linear" else baselines.forest(graph, params, seed, check)
-    )
+    if params.model == "linear":
+        return baselines.linear(graph)
+    return baselines.forest(graph, params, seed, check)
 
 
 def _describe(graph: Graph, period: Period) -> dict[str, Any]:
@@ -40,9 +40,8 @@ def _run(run: Run, params: ForecastParams) -> Generator[None, None, dict[str, fl
     if params.model in (*PERSISTENCE, "linear", "forest"):
         predict = _baseline(graph, params, run.seed, check)
         for period in graph.periods[1:]:
-            scores[period.name] = score(
-                graph, period, Forecasts(predict(graph.slices(period))), params.primary
-            )
+            forecasts = Forecasts(predict(graph.slices(period)))
+            scores[period.name] = score(graph, period, forecasts, params.primary)
     else:
         # Imported here, since the other baselines finish in less time than torch takes to load.
         from campaign_jobs.planets.networks import Network

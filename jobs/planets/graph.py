@@ -56,10 +56,9 @@ class Graph:
         window, count = self.layout.window, len(self.layout.variables)
         last = slice(window - 1, count * window, window)
         features, targets = self.statistics.features, self.statistics.targets
-        std = np.array(targets.std[:count])
-        return np.array(features.std[last]) / std, (
-            np.array(features.mean[last]) - targets.mean[:count]
-        ) / std
+        gain = np.divide(features.std[last], targets.std[:count])
+        shift = np.subtract(features.mean[last], targets.mean[:count]) / targets.std[:count]
+        return gain, shift
 
     def save(self) -> None:
         index = {**dataclasses.asdict(self), "layout": self.layout.model_dump()}

@@ -61,13 +61,15 @@ class Sequential(nn.Module):
 
 def make_network(graph: Graph, params: ForecastParams) -> Magma | Sequential:
     layout = graph.layout
-    counts = (
-        len(graph.statistics.features.mean),
-        len(layout.column),
-        len(layout.horizons),
-        len(layout.outputs),
+    sizes = Sizes(
+        variables=len(layout.variables),
+        window=layout.window,
+        features=len(graph.statistics.features.mean),
+        channels=len(layout.column),
+        horizons=len(layout.horizons),
+        outputs=len(layout.outputs),
+        regime=bool(layout.regime),
     )
-    sizes = Sizes(len(layout.variables), layout.window, *counts, regime=bool(layout.regime))
     persistence = Persistence(sizes, *(torch.from_numpy(part).float() for part in graph.last_value()))
     outputs = sizes.horizons * sizes.outputs
     if params.model == "lstm" or params.model == "gru":
@@ -105,17 +107,13 @@ class Network:
             start, stop = max(int(samples[0]), stretch.start), min(int(samples[-1]) + 1, stretch.stop)
             if start < stop:
                 first = max(start - context, stretch.start)
-                fields = (
-                    slices[name][first:stop] for name in ("features", "column", "similar", "targets", "flag")
-                )
-                features, column, similar, targets, flag = (
-                    torch.from_numpy(np.array(field)) for field in fields
-                )
+                seen, scored = slices[first:stop], slices[start:stop]
                 features, column, similar, targets = (
-                    sent(field, self.trainer.device) for field in (features, column, similar, targets)
+                    sent(torch.from_numpy(np.array(field)), self.trainer.device)
+                    for field in (seen["features"], seen["column"], seen["similar"], scored["targets"])
                 )
-                seen = start - first
-                yield Batch(features, column, similar.long(), targets[seen:], flag[seen:], seen)
+                flag = torch.from_numpy(np.array(scored["flag"]))
+                yield Batch(features, column, similar.long(), targets, flag, start - first)
 
     def lattice(self, similar: Tensor, without: Part = "nothing") -> Lattice:
         return Lattice(len(self.graph.lat), self.graph.layout.wrap, similar, EDGES.get(without, ()))
@@ -126,12 +124,14 @@ class Network:
         if isinstance(model, Sequential):
             yield model(batch.features)
             return
+
         # Encoding the columns is most of the work, so it is done once. Blank ones are all alike.
-        column = functools.cache(
-            lambda blank: model.encode_column(
+        @functools.cache
+        def column(blank: bool) -> Tensor:
+            return model.encode_column(
                 torch.zeros_like(batch.column[:1, :, :, :1]) if blank else batch.column
             )
-        )
+
         for part in removed:
             features = batch.features.clone()
             history, static = split_features(features, model.sizes)
@@ -154,9 +154,8 @@ class Network:
         if self.model.training:
             groups, context, share = [samples], 0, self.params.storm_share
         else:
-            groups = list(
-                torch.split(torch.arange(period.train, period.slices), self.trainer.eval_batch_size)
-            )
+            validation = torch.arange(period.train, period.slices)
+            groups = list(torch.split(validation, self.trainer.eval_batch_size))
             context, share = self.context, None
         outputs: list[Output] = []
         targets, flags = [], []

@@ -123,13 +123,8 @@ class Patches:
         layout, variable = self.layout, data.variables[name]
         dims = [layout.time, *([layout.level] if name in self.layered else []), layout.lat, layout.lon]
         single = {dim: 0 for dim in variable.dims if dim not in dims}
-        field = (
-            variable.isel({layout.time: slice(steps.start, steps.stop), **single})
-            .load()
-            .transpose(*dims)
-            .values
-        )
-        return np.ascontiguousarray(field, np.float32)
+        field = variable.isel({layout.time: slice(steps.start, steps.stop), **single}).load()
+        return np.ascontiguousarray(field.transpose(*dims).values, np.float32)
 
     def _blocks(self, variable: xr.Variable, steps: range, values: int) -> Iterator[range]:
         """Cut `steps` into ranges of about `values` values.
@@ -155,9 +150,8 @@ class Patches:
                 profiles[low:high, self.layered.index(name)] = found = self._pool(last)[:, self.upward]
                 _require_complete(found, name, file, ends[low:high])
                 field = field[:, self.chosen[name]] if name in self.chosen else _level_mean(field)
-            values[block.start - span.start : block.stop - span.start, names.index(name)] = found = (
-                self._pool(field)
-            )
+            found = self._pool(field)
+            values[block.start - span.start : block.stop - span.start, names.index(name)] = found
             _require_complete(found, name, file, block)
 
         # One variable after another, which is how they lie on disk.
@@ -173,9 +167,8 @@ class Patches:
         for file, offset in zip(self.archive.files, self.archive.starts[:-1].tolist(), strict=True):
             if steps := range(max(first - offset, 0), min(stop - offset, len(file.time))):
                 with opened(file.path) as data:
-                    largest = max(
-                        (data.variables[name] for name in self.layout.variables), key=lambda v: v.size
-                    )
+                    variables = [data.variables[name] for name in self.layout.variables]
+                    largest = max(variables, key=lambda variable: variable.size)
                     budget = SPAN_VALUES if self.layered else BLOCK_VALUES  # a span keeps only means
                     for span in self._blocks(largest, steps, budget):
                         ends = np.array(span[(first - offset - span.start - 1) % window :: window], dtype=int)

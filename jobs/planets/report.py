@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -43,8 +45,9 @@ def _goals(rows: pd.DataFrame) -> dict[str, str]:
     return {str(name): "min" if "MAE" in name or "RMSE" in name else "max" for name in rows.columns}
 
 
-def _in_period_order(rows: pd.DataFrame) -> pd.DataFrame:
-    return pd.concat([part for _, part in rows.groupby("period", sort=False)])
+def _gathered(rows: list[dict[str, Any]], column: str) -> pd.DataFrame:
+    """The rows, with those that agree in `column` together, in order of first appearance."""
+    return pd.concat(part for _, part in pd.DataFrame(rows).groupby(column, sort=False))
 
 
 def _data(runs: list[Scored]) -> Table:
@@ -70,12 +73,9 @@ def _data(runs: list[Scored]) -> Table:
 def _skill(runs: list[Scored]) -> Iterator[Table]:
     skills, overall = [], []
     for run, simple in zip(runs, persistence(runs), strict=True):
+        horizons = run.summary["horizons"]
         for at, (period, scores) in enumerate(run.scores.items()):
-            row, r2, horizons = (
-                {"period": period, "model": run.name},
-                run.primary.r2[at],
-                run.summary["horizons"],
-            )
+            row, r2 = {"period": period, "model": run.name}, run.primary.r2[at]
             overall.append(row | {NAMES[name]: value for name, value in scores["overall"].items()})
             if simple:
                 skill = 1 - ratio(1 - r2, 1 - np.max([each.r2[at] for each in simple.values()], axis=0))
@@ -88,7 +88,7 @@ def _skill(runs: list[Scored]) -> Iterator[Table]:
         "overall": "Scores over all variables and horizons. Errors are in SDs of the training targets.",
     }
     for (name, caption), rows in zip(captions.items(), (skills, overall), strict=True):
-        frame = _in_period_order(pd.DataFrame(rows))
+        frame = _gathered(rows, "period")
         yield over_seeds(name, caption, frame, ["period", "model"], _goals(frame))
 
 
@@ -116,7 +116,7 @@ def _by_variable(runs: list[Scored], errors: pd.DataFrame) -> Iterator[Table]:
             if period in run.scores
             for horizon, r2 in zip(run.summary["horizons"], run.scores[period]["r2"], strict=True)
         ]
-        frame = pd.concat(part for _, part in pd.DataFrame(rows).groupby("horizon", sort=False))
+        frame = _gathered(rows, "horizon")
         caption = f"R² by horizon and variable ({period}). A constant target has none."
         goals = dict.fromkeys(frame.columns, "max")
         yield over_seeds(f"r2-{number}", caption, frame, ["horizon", "model"], goals, folded=True)
@@ -181,7 +181,7 @@ def _regime(runs: list[Scored]) -> Iterator[Section]:
         caption = (
             "The regime head, at a probability of 0.5. A dash: a class never occurs or is never predicted."
         )
-        table = over_seeds("regime", caption, _in_period_order(pd.DataFrame(rows)), ["period", "model"])
+        table = over_seeds("regime", caption, _gathered(rows, "period"), ["period", "model"])
         yield Section("Regime head", [Text(caveat), table])
 
 
@@ -195,12 +195,8 @@ def _sensitivity(runs: list[Scored]) -> Iterator[Section]:
     for run in runs:
         tables = [pd.DataFrame(scores["without"]).T for scores in run.scores.values() if "without" in scores]
         if tables:
-            means = (
-                pd.concat(tables)
-                .groupby(level=0, sort=False)
-                .mean()
-                .set_axis(["overall R²", _middle(run)], axis=1)
-            )
+            means = pd.concat(tables).groupby(level=0, sort=False).mean()
+            means.columns = ["overall R²", _middle(run)]
             both = means.join((means - means.iloc[0]).add_prefix("change in "))
             rows.append(both.rename(index=PARTS).assign(model=run.name).rename_axis("removed").reset_index())
     if rows:
@@ -215,40 +211,36 @@ def _sensitivity(runs: list[Scored]) -> Iterator[Section]:
 
 
 def _patches(runs: list[Scored]) -> Section:
-    """Of MaGMA if it has run, else of the best model; and of its median seed."""
+    """Skill by patch, for the median seed of the best cell. Only MaGMA's cells count, if it has run."""
     candidates = [run for run in runs if run.params["model"] == "magma"] or runs
     by_cell = defaultdict(list)
-    for run in sorted(candidates, key=lambda run: run.headline):
+    for run in sorted(candidates, key=lambda run: run.primary.mean):
         by_cell[run.name].append(run)
-    seeds = max(by_cell.values(), key=lambda some: np.mean([run.headline for run in some]))
+    seeds = max(by_cell.values(), key=lambda some: np.mean([run.primary.mean for run in some]))
     run = seeds[(len(seeds) - 1) // 2]
     which = f"{run.name}, seed {run.seed}" + (f" (the median of {len(seeds)})" if len(seeds) > 1 else "")
     periods = len(run.scores)
-    return Section(
-        "Skill by patch",
-        [
-            Finding(
-                f"The pooled R² of {which} is {run.headline:.2f}, which credits it for telling places apart. "
-                f"Against their own variation in time, {(run.patches < 0).sum():,} of {len(run.patches):,} "
-                "patches have a negative R²."
-            ),
-            Figure(
-                "patch-map",
-                f"{_middle(run)} at each patch: {which}. Each patch is judged against its own variation "
-                "in time, which is harder than the pooled R² of the tables. Below 0, the patch's own mean "
-                "would have done better. A grey patch never varies.",
-                partial(figures.skill_map, summary=run.summary),
-                height=3.6 if periods == 1 else 2.0 * -(-periods // 2) + 0.3,
-            ),
-            Figure(
-                "patch-examples",
-                f"Forecasts at the best, the median and the worst patch of the map: {which}. Each forecast "
-                "is drawn at the time that it was made, with the value that followed.",
-                partial(figures.examples, summary=run.summary, variable=run.params["primary"]),
-                height=1.7 * periods + 0.7,
-            ),
-        ],
+    finding = Finding(
+        f"The pooled R² of {which} is {run.primary.mean:.2f}, which credits it for telling places apart. "
+        f"Against their own variation in time, {(run.patches < 0).sum():,} of {len(run.patches):,} "
+        "patches have a negative R²."
     )
+    skill_map = Figure(
+        "patch-map",
+        f"{_middle(run)} at each patch: {which}. Each patch is judged against its own variation "
+        "in time, which is harder than the pooled R² of the tables. Below 0, the patch's own mean "
+        "would have done better. A grey patch never varies.",
+        partial(figures.skill_map, summary=run.summary),
+        height=3.6 if periods == 1 else 2.0 * math.ceil(periods / 2) + 0.3,
+    )
+    examples = Figure(
+        "patch-examples",
+        f"Forecasts at the best, the median and the worst patch of the map: {which}. Each forecast "
+        "is drawn at the time that it was made, with the value that followed.",
+        partial(figures.examples, summary=run.summary, variable=run.params["primary"]),
+        height=1.7 * periods + 0.7,
+    )
+    return Section("Skill by patch", [finding, skill_map, examples])
 
 
 def sections(results: Results) -> Iterator[Section | Study]:
@@ -258,9 +250,7 @@ def sections(results: Results) -> Iterator[Section | Study]:
         if problems:
             yield Section("Left out of the planetary analysis", problems, name)
         runs = [
-            Scored(
-                cell, cell.name if cell.point else run.params["model"], run.seed, run.params, files[run.id]
-            )
+            Scored(cell, run.seed, run.params, files[run.id])
             for cell in members
             for run in cell.runs
             if run.id in files

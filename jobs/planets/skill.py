@@ -38,10 +38,13 @@ class Scored:
     """A succeeded run and what it left."""
 
     cell: Cell
-    name: str
     seed: int
     params: dict[str, Any]
     summary: Summary
+
+    @cached_property
+    def name(self) -> str:
+        return self.cell.name if self.cell.point else str(self.params["model"])
 
     @property
     def scores(self) -> dict[str, Any]:
@@ -52,13 +55,8 @@ class Scored:
     def primary(self) -> Primary:
         at = self.summary["outputs"].index(self.params["primary"])
         periods = self.scores.values()
-        return Primary(
-            np.array([each["r2"] for each in periods])[..., at], [each.get("by_slice") for each in periods]
-        )
-
-    @property
-    def headline(self) -> float:
-        return self.primary.mean
+        r2 = np.array([each["r2"] for each in periods])[..., at]
+        return Primary(r2, [each.get("by_slice") for each in periods])
 
     @property
     def patches(self) -> Any:
@@ -95,13 +93,11 @@ def _blocks(seeds: Sequence[Primary], horizon: int) -> tuple[list[float], list[f
     scores, weights = [], []
     for period in range(len(seeds[0].r2)):
         mse = np.array([each.by_slice[period] for each in seeds], dtype=float)  # [seeds, horizons, slices]
-        known = ~np.isnan(mse)
+        known = ~np.isnan(mse[0])
         missed = 1 - np.array([each.r2[period] for each in seeds])[..., None]
         # Each slice's part in the 1 − R² of its horizon.
-        parts = np.nan_to_num(missed * ratio(mse, np.where(known, mse, 0).sum(-1, keepdims=True))).mean(
-            (0, 1)
-        )
-        shares = np.nan_to_num(ratio(known[0], known[0].sum(-1, keepdims=True))).mean(0)
+        parts = np.nan_to_num(missed * ratio(mse, np.nansum(mse, axis=-1, keepdims=True))).mean((0, 1))
+        shares = np.nan_to_num(ratio(known, known.sum(-1, keepdims=True))).mean(0)
         count = min(MOST_BLOCKS, max(1, mse.shape[-1] // (2 * horizon)))
         for part, share in zip(np.array_split(parts, count), np.array_split(shares, count), strict=True):
             scores.append(1 - ratio(part.sum(), share.sum()))
