@@ -25,6 +25,8 @@ CPU_ROWS = 4096  # levels of columns encoded at once on a CPU, so that they stay
 
 @dataclass(frozen=True)
 class Sizes:
+    """The dimensions that a data set fixes for a network."""
+
     variables: int
     window: int
     features: int
@@ -35,6 +37,8 @@ class Sizes:
 
 
 class Output(NamedTuple):
+    """A network's forecast and, from MaGMA, the regime's logit and the entropy that its loss needs."""
+
     forecast: Tensor  # [T, N, horizons, outputs]
     logit: Tensor | None = None  # [T, N]
     entropy: Tensor | None = None  # [T, N], of the gates
@@ -54,9 +58,8 @@ class Persistence(nn.Module):
 
     def forward(self, history: Tensor, change: Tensor) -> Tensor:
         """history [..., V, W], change [..., horizons · outputs] → [..., horizons, outputs]"""
-        last = F.pad(
-            history[..., -1] * self.gain + self.shift, (0, self.sizes.outputs - self.sizes.variables)
-        )
+        last = history[..., -1] * self.gain + self.shift
+        last = F.pad(last, (0, self.sizes.outputs - self.sizes.variables))
         return last[..., None, :] + torch.unflatten(change, -1, (self.sizes.horizons, self.sizes.outputs))
 
 
@@ -75,6 +78,8 @@ def _projection(inputs: int, outputs: int) -> nn.Sequential:
 
 
 class History(nn.Module):
+    """Two convolutions over a node's window, averaged over its steps."""
+
     def __init__(self, variables: int, width: int) -> None:
         super().__init__()
         self.convolutions = nn.Sequential(
@@ -143,15 +148,16 @@ class Block(nn.Module):
     def forward(self, h: Tensor, means: Tensor, embedded: Tensor) -> Tensor:
         # Mixing the four means first leaves one product a basis, not one a type or one an edge.
         message = (self.own(h) + embedded).flatten(0, 1)
-        for mixed, basis in zip(
-            torch.tensordot(self.mix, means.flatten(1, 2), dims=1), self.bases, strict=True
-        ):
+        mixtures = torch.tensordot(self.mix, means.flatten(1, 2), dims=1)
+        for mixed, basis in zip(mixtures, self.bases, strict=True):
             message = torch.addmm(message, mixed, basis)
         updated: Tensor = (h + self.update(message).view_as(h)).clamp(-LIMIT, LIMIT)
         return updated
 
 
 class Magma(nn.Module):
+    """Encodes each node, then mixes graph experts of different depths by gates of the node's own."""
+
     temperature: Tensor
 
     def __init__(

@@ -16,6 +16,8 @@ from torch.nn import functional as F
 
 
 class Edge(enum.IntEnum):
+    """The edge types, numbered as they lie along an axis of weights or means."""
+
     SPATIAL = 0
     TEMPORAL = 1
     MULTI_STEP = 2
@@ -86,13 +88,11 @@ class Lattice:
     def edges(self) -> dict[Edge, Tensor]:
         """The same graph as lists [2, E] of sources and receivers, checked for causality."""
         node = torch.arange(self.slices * self.nodes, device=self.receivers.device)
-        row, column = (
-            node[: self.nodes] // (self.nodes // self.rows),
-            node[: self.nodes] % (self.nodes // self.rows),
-        )
+        columns = self.nodes // self.rows
+        row, column = node[: self.nodes] // columns, node[: self.nodes] % columns
         apart = (column[:, None] - column).abs()
         if self.wrap:
-            apart = torch.minimum(apart, self.nodes // self.rows - apart)
+            apart = torch.minimum(apart, columns - apart)
         adjacent = (torch.maximum((row[:, None] - row).abs(), apart) == 1).nonzero().T
         lists = {
             Edge.SPATIAL: (adjacent[:, None] + node[:: self.nodes, None]).flatten(1),
@@ -110,13 +110,13 @@ class _Symmetric(torch.autograd.Function):
     """The spatial sum is its own transpose, which spares autograd a copy for every slice assignment."""
 
     @staticmethod
-    def forward(ctx: torch.autograd.function.FunctionCtx, h: Tensor, lattice: Lattice) -> Tensor:
-        ctx.lattice = lattice  # type: ignore[attr-defined]
+    def forward(ctx: Any, h: Tensor, lattice: Lattice) -> Tensor:
+        ctx.lattice = lattice
         return lattice.neighbours(h)
 
     @staticmethod
-    def backward(ctx: torch.autograd.function.FunctionCtx, gradient: Tensor) -> tuple[Tensor, None]:
-        return ctx.lattice.neighbours(gradient), None  # type: ignore[attr-defined]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return ctx.lattice.neighbours(gradient), None
 
 
 def _bags(h: Tensor, members: Tensor, offsets: Tensor) -> Tensor:
