@@ -99,11 +99,11 @@ class Column:
                 values[at] = float("".join(parts.groups(default="")))
             elif not re.fullmatch(MISSING, text):
                 self.fail(np.argmax(self.codes == at), f"is not a number. {remedy}".strip())
-        either = _matches(self.texts, _EITHER)
-        for mark in ".," if either.any() else "":
-            chosen = either & _matches(self.texts, f".*[{mark}].*")
-            if chosen.any() and self._sets_off_thousands(mark, chosen, values[chosen], limits):
-                values[chosen] = np.round(1000 * values[chosen])
+        if (either := _matches(self.texts, _EITHER)).any():
+            for mark in ".,":
+                chosen = either & _matches(self.texts, f".*[{mark}].*")
+                if chosen.any() and self._sets_off_thousands(mark, chosen, values[chosen], limits):
+                    values[chosen] = np.round(1000 * values[chosen])
         values[np.isin(values, NINES) & ~within(values, limits)] = np.nan
         values[np.isin(values, [float(code) for code in known if re.fullmatch(NUMBER, code)])] = np.nan
         return values[self.codes]

@@ -23,6 +23,8 @@ _DAMAGE = (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, NotImplem
 
 @dataclass(frozen=True)
 class Source:
+    """A file on disk or in an archive, which can be opened any number of times."""
+
     name: str  # for messages, as in "2020.zip/A701.CSV"
     opener: Callable[[], Any]
 
@@ -88,9 +90,8 @@ def _unpacked(source: Source, depth: int) -> Iterator[Source]:
                 yield source
                 return
             for member in sorted(zipped.infolist(), key=lambda member: member.filename):
-                if member.is_dir() or any(
-                    p != ".." and _hidden(p) for p in PurePosixPath(member.filename).parts
-                ):
+                parts = PurePosixPath(member.filename).parts
+                if member.is_dir() or any(part != ".." and _hidden(part) for part in parts):
                     continue
                 if member.flag_bits & 1:
                     raise InputError(f"{source.name} needs a password. Unpack it first.")

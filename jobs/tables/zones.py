@@ -23,9 +23,12 @@ def named_zones() -> dict[str, str]:
 def zone_of(text: str) -> tzinfo | None:
     """The zone in "Africa/Johannesburg", "UTC+2" or "+02:00", or in a number of hours or of seconds."""
     text = text.lower().replace(" ", "").replace("−", "-")
-    offset = re.sub("^(utc|gmt|z)", "", text) or "0" * bool(text)
+    if text in ("utc", "gmt", "z"):
+        return UTC
+    offset = re.sub("^(utc|gmt|z)", "", text)
     if parts := re.fullmatch(r"([-+]|(?=.*:))(1[0-4]|0?\d):?([0-5]\d)", offset):
-        return timezone(int(f"{parts[1]}1") * timedelta(hours=int(parts[2]), minutes=int(parts[3])))
+        shift = timedelta(hours=int(parts[2]), minutes=int(parts[3]))
+        return timezone(-shift if parts[1] == "-" else shift)
     if re.fullmatch(r"[-+]?\d+(\.\d+)?", offset):
         hours = float(offset) / (3600 if abs(float(offset)) >= 1800 else 1)
         return (timezone(timedelta(hours=hours)) if hours else UTC) if abs(hours) <= 14 else None

@@ -65,8 +65,9 @@ def _origins(found: list[Piece]) -> Iterator[str]:
     """A line for each column that a variable came from, with its unit and its median once converted."""
     for name in VARIABLES:
         columns = defaultdict(list)
-        for piece in (piece for piece in found if name in piece.values):
-            columns[piece.origins[name]].append(piece.values[name][~np.isnan(piece.values[name])])
+        for piece in found:
+            if name in piece.values:
+                columns[piece.origins[name]].append(piece.values[name][~np.isnan(piece.values[name])])
         for origin, parts in columns.items():
             if len(values := np.concatenate(parts)):
                 yield f"  {name:15} {origin}: median {np.median(values):g} {UNITS[name]}"

@@ -110,16 +110,20 @@ def _set_zone(table: Table, times: Minutes, offsets: Offsets, spans: list[slice]
     for code, stated in enumerate(zones.texts.to_pylist() if zones else [""]):
         if not (chosen := (offsets == NO_OFFSET) & (zones.codes == code if zones else True)).any():
             continue
-        zone = zone_of(stated) or context.timezone or UTC
-        why = "as stated" if zone_of(stated) else "from --timezone" if context.timezone else "assumed"
-        if why == "from --timezone" and re.search("(?i)lst|standard", stated):  # it has no summer time
-            seasons = (datetime(int(stamp(times[0])[:4]), month, 1) for month in (1, 7))
-            zone = timezone(min(zone.utcoffset(season) or timedelta() for season in seasons))
-        elif why == "assumed" and stated:
-            doubt = f"{clock.sheet}: '{clock.name}' is in {stated} time. Give a zone or an offset."
-            context.doubts.setdefault(("time", clock.name), (doubt, "--timezone ZONE"))
-        elif why == "assumed":
-            context.note("Times that state no zone were taken as UTC. --timezone changes that.")
+        if zone := zone_of(stated):
+            why = "as stated"
+        elif context.timezone:
+            zone, why = context.timezone, "from --timezone"
+            if re.search("(?i)lst|standard", stated):  # it has no summer time
+                seasons = (datetime(int(stamp(times[0])[:4]), month, 1) for month in (1, 7))
+                zone = timezone(min(zone.utcoffset(season) or timedelta() for season in seasons))
+        else:
+            zone, why = UTC, "assumed"
+            if stated:
+                doubt = f"{clock.sheet}: '{clock.name}' is in {stated} time. Give a zone or an offset."
+                context.doubts.setdefault(("time", clock.name), (doubt, "--timezone ZONE"))
+            else:
+                context.note("Times that state no zone were taken as UTC. --timezone changes that.")
         context.zones.add(f"{zone}, {why}")
         if (fixed := zone.utcoffset(None)) is not None:
             offsets[chosen] = fixed // timedelta(minutes=1)

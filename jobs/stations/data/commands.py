@@ -40,8 +40,10 @@ def _years(ctx: click.Context, option: click.Parameter, text: str | None) -> ran
 
 
 def _zone(ctx: click.Context, option: click.Parameter, text: str | None) -> tzinfo | None:
-    if text is None or zone_of(text):
-        return zone_of(text or "")
+    if text is None:
+        return None
+    if zone := zone_of(text):
+        return zone
     if text.lower() not in named_zones():
         raise click.BadParameter("write a zone, as in Africa/Johannesburg, or an offset, as in +02:00")
     return zoneinfo.ZoneInfo(named_zones()[text.lower()])

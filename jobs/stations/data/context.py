@@ -28,7 +28,7 @@ class Context:
     drop_conflicts: bool = False
     h01: str = "00:00"  # the time of a SAWS block's first column
     command: str = ""  # as it was typed, to print again with what it lacks
-    progress: Callable[[str], object] = str  # is told the name of each sheet
+    progress: Callable[[str], object] = lambda sheet: None  # is called with each sheet's name
 
     def __post_init__(self) -> None:
         self.filled: set[str] = set()  # the roles that --column filled

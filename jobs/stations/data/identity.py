@@ -69,7 +69,9 @@ def stations(pieces: list[Piece], tables: list[list[Place]]) -> list[tuple[Place
 
     found = [(_place(key, group, listed, directories[1]), group) for key, group in groups.items()]
     if lost := [(place, group) for place, group in found if not _located(place)]:
-        names = ", ".join(place.id for place, _ in lost[:8]) + ", …" * (len(lost) > 8)
+        names = ", ".join(place.id for place, _ in lost[:8])
+        if len(lost) > 8:
+            names += ", …"
         raise InputError(
             f"{lost[0][1][0].sheet}: no coordinates for station {names}. Give --stations FILE, a table with "
             "the columns id (or name), latitude and longitude."
@@ -104,8 +106,8 @@ def _place(
     namesakes = list(names.get(_key(name), {}).values())
     row = listed.get(key) or (namesakes[0] if len(namesakes) == 1 else None)
     located = [piece for piece in latest if _located(piece.place)]
-    for piece in located if not row else ():
-        if not piece.layout.certain and _apart(a := piece.place, b := located[0].place):
+    for piece in located:
+        if not row and not piece.layout.certain and _apart(a := piece.place, b := located[0].place):
             raise InputError(
                 f"{piece.sheet}, row {piece.rows[0]}: station {a.id} is at {a.latitude}, {a.longitude}, "
                 f"but in {located[0].sheet}, row {located[0].rows[0]} at {b.latitude}, {b.longitude}. "

@@ -13,7 +13,7 @@ from campaign import InputError
 from campaign_jobs.stations.data.cleaning import Piece, pieces
 from campaign_jobs.stations.data.context import Context
 from campaign_jobs.stations.data.headings import PLAIN, Headings, meanings, read_headings
-from campaign_jobs.stations.data.places import EXTRA, RANGES, Place, read_places
+from campaign_jobs.stations.data.places import EXTRA, PLACE_ROLES, RANGES, Place, read_places
 from campaign_jobs.stations.data.surroundings import OTHER_UNITS, facts_above, unit_above, zone_in
 from campaign_jobs.stations.data.units import Claim, heading_unit, named_unit, own_unit, remarks, squeezed
 from campaign_jobs.stations.variables import VARIABLES
@@ -25,7 +25,7 @@ OWN_HEADINGS = (*map(squeezed, VARIABLES), "rain", "winddir")  # the last two as
 
 
 class NotWeather(InputError):
-    """A sheet holds no hourly observations. A file beside those that do may be such a one."""
+    """A sheet holds no hourly observations. It is skipped, unless its file must be read and has no others."""
 
 
 @dataclass(frozen=True)
@@ -69,8 +69,8 @@ def headers(readings: list[Sheet], context: Context) -> Iterator[Header]:
             if headings.layout.encoding and isinstance(sheet, TextSheet) and not context.encoding:
                 sheet = TextSheet(sheet.source, sheet.separator, headings.layout.encoding)
             header = Header(sheet, names, headings, [cells for _, cells in sheet.head[:at]], [], number)
-            for _, cells in sheet.head[at + 1 : at + 4] if headings.has_time else ():
-                if header.dated(cells) or any(map(_numeric, cells)):
+            for _, cells in sheet.head[at + 1 : at + 4]:
+                if not headings.has_time or header.dated(cells) or any(map(_numeric, cells)):
                     break
                 header.below.append(cells)
             yield replace(header, end=number + len(header.below))
@@ -95,7 +95,7 @@ def find_header(readings: list[Sheet], earlier: Header | None, context: Context)
 
 
 def read_station_table(header: Header) -> list[Place]:
-    wanted = {r: at for r, at in header.headings.places.items() if r in ("station", "name", *RANGES, *EXTRA)}
+    wanted = {role: at for role, at in header.headings.places.items() if role in PLACE_ROLES}
     places = read_places(header.sheet.table((header.end, header.names), wanted))[0]
     # A publisher lists each place that a station has had, the latest last.
     return list({place.id: place for place in places}.values()) if header.headings.layout.certain else places
@@ -109,9 +109,10 @@ def read(header: Header, context: Context) -> list[Piece] | list[Place]:
         return read_station_table(header)
     if not headings.has_time:
         raise NotWeather(f"{where}: no column for the time among {listed}. Give --column time=NAME.")
-    for role in (role for role in ("time", *VARIABLES) if role in headings.rivals and headings.variables):
-        rivals = " and ".join(headings.rivals[role])
-        raise InputError(f"{where}: {rivals} could each be {role}. Give --column {role}=NAME.")
+    for role in ("time", *VARIABLES):
+        if role in headings.rivals and headings.variables:
+            rivals = " and ".join(headings.rivals[role])
+            raise InputError(f"{where}: {rivals} could each be {role}. Give --column {role}=NAME.")
     lacking = NotWeather(f"{where}: no column for a variable among {listed}. Give --column VARIABLE=NAME.")
     try:
         table = _table(header)
@@ -207,7 +208,8 @@ def _claims(table: Table, header: Header) -> dict[str, Claim]:
     layout, implied, claims = header.headings.layout, header.headings.units, {}
     pressure = table.get("pressure")
     systems = [u for form, u in layout.units_by_pressure.items() if pressure and pressure.matches(form).any()]
-    implied = implied | systems[0] if len(systems) == 1 else implied
+    if len(systems) == 1:
+        implied = implied | systems[0]
     for name in header.headings.variables:
         heading, at = table[name].name, header.headings.places[name]
         cells = [*header.under(name), *(cell for row in header.above[-1:] for cell in row[at : at + 1])]

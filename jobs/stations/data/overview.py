@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +33,7 @@ def _shares(network: Network, hours: Any, stations: Any) -> list[str]:
     return [_share(1 - np.isnan(network.values[name][hours][:, stations]).mean()) for name in VARIABLES]
 
 
-def _section(title: str, lines: Iterator[str]) -> Iterator[str]:
+def _section(title: str, lines: Iterable[str]) -> Iterator[str]:
     yield f"\n{title}"
     yield from (f"  {line}" for line in list(lines) or ["None."])
 
@@ -49,8 +49,7 @@ def overview(folder: Path, network: Network, assessment: Assessment) -> Iterator
     yield from _section("Implausible values", implausible(network))
     yield from _section("Stations at odds with their neighbours", against_neighbours(network))
     if notes := json.loads((pq.read_metadata(folder / FILES[0]).metadata or {}).get(NOTES_KEY, "[]")):
-        yield "\nFrom the import"
-        yield from (f"  {note}" for note in notes)
+        yield from _section("From the import", notes)
     if assessment.parts:
         yield "\nSplit"
         rows = [[p.name, p.first, p.last, f"{p.hours:,}", f"{p.windows:,}"] for p in assessment.parts]

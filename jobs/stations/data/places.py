@@ -19,6 +19,7 @@ from campaign_jobs.tables.columns import Column, Floats, Table
 EXTRA = ("coastal", "coast_km")  # what else a station table may give
 MOST_PLACES = 50_000  # in one table
 RANGES = {"latitude": (-90, 90), "longitude": (-180, 360), "elevation": (-500, 8850)}
+PLACE_ROLES = ("station", "name", *RANGES, *EXTRA)
 FOOT = 0.3048
 
 
@@ -51,7 +52,7 @@ def _coordinates(column: Column, role: str) -> Floats:
 
 def read_places(table: Table) -> tuple[list[Place], NDArray[np.int32]]:
     """The distinct stations in the roles `station`, `name` and the coordinates, and each row's."""
-    table = Table({role: table[role] for role in ("station", "name", *RANGES, *EXTRA) if role in table})
+    table = Table({role: table[role] for role in PLACE_ROLES if role in table})
     first, *others = table.values()
     which = first.codes
     for column in (column for column in others if len(column.written) > 1):

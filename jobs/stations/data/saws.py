@@ -91,9 +91,8 @@ def _pieces(sheet: Sheet, blocks: list[_Block], context: Context) -> list[Piece]
     context.filled.add(name)
     numbers, days, hours = zip(*(day for block in blocks for day in block.days), strict=True)
     rows, blank = np.repeat(numbers, 24), "0" if name == "precipitation" else ""  # a dry hour is left blank
-    table = Table(
-        {name: Column.of(sheet.name, title, [cell or blank for day in hours for cell in day], rows)}
-    )
+    cells = [cell or blank for day in hours for cell in day]
+    table = Table({name: Column.of(sheet.name, title, cells, rows)})
     which = np.repeat(np.arange(len(blocks)), [24 * len(block.days) for block in blocks])
     for role in blocks[0].station:
         table[role] = Column.of(sheet.name, f"the {role}", [b.station[role] for b in blocks], rows, which)

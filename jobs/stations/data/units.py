@@ -149,9 +149,11 @@ class Claim:
 
 def _converted(column: Column, variable: str, unit: str, context: Context) -> Floats:
     _, factor, offset = SCALES[variable][unit.removeprefix("0.1 ")]
-    factor /= 10 if unit.startswith("0.1 ") else 1
+    if unit.startswith("0.1 "):
+        factor /= 10
     low, high = ((limit - offset) / factor for limit in LIMITS[variable])
-    low = -98 if unit == "F" else low  # -99 is a code, although Antarctica has been as cold
+    if unit == "F":
+        low = -98  # -99 is a code, although Antarctica has been as cold
     missing = [code.removeprefix(f"{variable}=") for code in context.missing]
     missing += column.texts.filter(pc.match_substring_regex(column.texts, f"^{SUSPECT}$")).to_pylist()
     remedy = "If it stands for a missing value, name it with --missing."
