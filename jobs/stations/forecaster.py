@@ -18,7 +18,7 @@ from campaign_jobs.stations import architectures
 from campaign_jobs.stations.events import event_starts
 from campaign_jobs.stations.prepare import Prepared
 from campaign_jobs.stations.protocol import Protocol
-from campaign_jobs.stations.regression import daily_profiles
+from campaign_jobs.stations.regression import daily_profiles, possible
 from campaign_jobs.stations.task import StationParams
 from campaign_jobs.training.trainer import Fit, Trainer
 from campaign_models.clcrn import CLCRN
@@ -146,5 +146,5 @@ class Forecaster:
                 output = self.predict(event_starts(event, self.params.history), sigmoid=self.labels)
                 series = output[channel, :, event.lead - 1, event.station]
                 mean, sd = self.data.scaler(variable)[:, event.station]
-                found[variable] = (series if self.labels else series * sd + mean).tolist()
+                found[variable] = (series if self.labels else possible(variable, series * sd + mean)).tolist()
         return found

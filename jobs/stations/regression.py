@@ -73,9 +73,12 @@ def valid_horizon(nrmse: Sequence[float], limit: float) -> float:
 def in_units(data: Prepared, target: str, z: NDArray[np.float32]) -> Forecast:
     """From z-scores [windows, leads, stations]."""
     mean, sd = data.scaler(target)
-    # Most rain forecasts lie about 0, and half of their error would come from the impossible side.
-    least = 0 if target == "precipitation" else -np.inf
-    return lambda lead: np.maximum(z[:, lead - 1] * sd + mean, least)
+    return lambda lead: possible(target, z[:, lead - 1] * sd + mean)
+
+
+def possible(target: str, values: Floats) -> Floats:
+    """Most rain forecasts lie about 0, and half of their error would come from the impossible side."""
+    return np.maximum(values, 0) if target == "precipitation" else values
 
 
 def simple_baselines(data: Prepared, target: str, starts: Starts) -> dict[str, Forecast]:

@@ -220,6 +220,7 @@ def test_other_windows_features_and_dates(tmp_path, source, model, history, hori
     assert reference.windows == len(range(0, 420 - history - horizon + 1, 7))
     assert {len(errors.mae_at) for errors in (summary.errors, *reference.baselines.values())} == {horizon}
     assert {event.lead for event in reference.dataset.events.values()} == {min(24, horizon)}
+    assert all(value >= 0 for forecasts in summary.events.values() for value in forecasts)
     assert metrics["baseline_mae"] == reference.baselines[reference.best_baseline].mae
     assert sum(summary.errors.block_error) / sum(summary.errors.block_count) == pytest.approx(
         metrics["test_mae"]
