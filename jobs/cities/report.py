@@ -33,6 +33,7 @@ from campaign_jobs.cities.forecasts import Forecasts
 from campaign_jobs.cities.published import R2
 from campaign_jobs.cities.task import BASELINES, UNITS, CityParams
 from campaign_jobs.metrics import ratio
+from campaign_jobs.naming import task_of
 
 if TYPE_CHECKING:
     import matplotlib.figure
@@ -74,7 +75,7 @@ def _finished(members: Sequence[Cell]) -> list[tuple[Cell, RunRecord]]:
 
 def sections(results: Results) -> Iterator[Section | Study]:
     for name, group in results.groups.items():
-        members = cells(results, name) if group.task.startswith("cities.") else []
+        members = cells(results, name) if task_of(group).startswith("cities.") else []
         if not (runs := _finished(members)):
             continue
         files, problems = read_runs(results, (run for _, run in runs), Forecasts.read)
@@ -84,7 +85,7 @@ def sections(results: Results) -> Iterator[Section | Study]:
         yield _study(group, conditions, files)
         if problems:
             yield Section("Left out of the city analysis", problems, name)
-        if group.task == SAME_DAY_TASK:
+        if task_of(group) == SAME_DAY_TASK:
             yield _same_day(runs, name)
         elif not group.select:  # a search must not see test scores
             yield _skill(runs, name)
@@ -105,13 +106,13 @@ def _months(runs: Sequence[Forecasts]) -> tuple[Any, Any] | None:
 def _benchmark(group: Group, name: str, members: list[Cell], files: Files) -> Benchmark:
     """On R², the ranking is shown as skill, and persistence and a constant are in it even if not run."""
     params, runs = members[0].runs[0].params, [run for _, run in _finished(members)]
-    on_r2 = (group.select or group.metric) == "test_r2" and group.task != SAME_DAY_TASK
+    on_r2 = (group.select or group.metric) == "test_r2" and task_of(group) != SAME_DAY_TASK
     rivals = []
     for cell in members:
         blocks = _months([files[run.id] for run in cell.runs if run.id in files]) if on_r2 else None
         baseline = cell.runs[0].params["model"] in BASELINES
         rivals.append(Rival(_model(cell), cell, baseline=baseline, blocks=blocks))
-    key = (group.task, params["city"].lower(), params["target"])
+    key = (task_of(group), params["city"].lower(), params["target"])
     if not (on_r2 and runs):
         return Benchmark(key, rivals, name)
     missed = _persistence_error(runs[0])
@@ -140,7 +141,7 @@ def _study(group: Group, conditions: dict[str, list[Cell]], files: Files) -> Stu
     epochs = [each.get("max_epochs", usual) for each in params if each["model"] not in BASELINES]
     short = [limit for limit in epochs if limit < usual]
     caveats = [f"runs were shortened to at most {max(short)} of {usual} epochs"] if short else []
-    verdict = NOT_A_FORECAST if group.task == SAME_DAY_TASK else ""
+    verdict = NOT_A_FORECAST if task_of(group) == SAME_DAY_TASK else ""
     score = "skill against persistence" if any(each.shown for each in benchmarks) else ""
     return Study(group.name, benchmarks, data, score, caveats, verdict, elsewhere="other weather")
 

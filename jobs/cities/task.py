@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -102,4 +101,6 @@ forecast = Task(
     conditions=("city", "target"),
 )
 # A task of its own, so that no group can rank it with forecasts.
-same_day = replace(forecast, function="campaign_jobs.cities.train:same_day", params=SameDayParams)
+same_day = Task(
+    "campaign_jobs.cities.train:same_day", SameDayParams, "test_r2", "max", TRIAL, forecast.conditions
+)

@@ -25,6 +25,7 @@ from campaign.report import (
     read_runs,
 )
 from campaign_jobs.metrics import ratio
+from campaign_jobs.naming import task_of
 from campaign_jobs.planets import figures, summary
 from campaign_jobs.planets.skill import Scored, describe, persistence
 from campaign_jobs.planets.task import PERSISTENCE
@@ -245,7 +246,7 @@ def _patches(runs: list[Scored]) -> Section:
 
 def sections(results: Results) -> Iterator[Section | Study]:
     for name, group in results.groups.items():
-        members = cells(results, name) if group.task == "planets.forecast" else []
+        members = cells(results, name) if task_of(group) == "planets.forecast" else []
         files, problems = read_runs(results, (run for cell in members for run in cell.runs), summary.read)
         if problems:
             yield Section("Left out of the planetary analysis", problems, name)

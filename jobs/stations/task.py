@@ -247,5 +247,4 @@ regression = Task(
 detection = Task(
     f"{_TRAIN}:detection", StationParams, "test_pr_auc", "max", trial=_TRIAL, conditions=("data",)
 )
-# A manifest may give either task by its registered name, or by its path.
-TASK_NAMES = ("stations.regression", "stations.detection", f"{__name__}:regression", f"{__name__}:detection")
+TASK_NAMES = ("stations.regression", "stations.detection")

@@ -11,13 +11,14 @@ from campaign_jobs.cities.report import sections
 from campaign_jobs.cities.task import SAME_DAY
 
 
-def test_the_sections_show_skill_plots_and_the_paper_and_keep_the_leak_apart(city, score, tmp_path):
+@pytest.mark.parametrize("named", ["cities.", "campaign_jobs.cities.task:"])
+def test_the_sections_show_skill_plots_and_the_paper_and_keep_the_leak_apart(city, score, tmp_path, named):
     city.to_csv(tmp_path / "Kigali.csv", index=False)
     results, place = made_up_results.empty(tmp_path), {"city": ["kigali"], "target": ["temperature"]}
     forecasts = Group(
-        "f", "cities.forecast", place | {"model": ["persistence", "ridge", "lstm"]}, "test_r2", "max"
+        "f", f"{named}forecast", place | {"model": ["persistence", "ridge", "lstm"]}, "test_r2", "max"
     )
-    leak = Group("leak", "cities.same_day", place | {"model": [SAME_DAY]}, "test_r2", "max")
+    leak = Group("leak", f"{named}same_day", place | {"model": [SAME_DAY]}, "test_r2", "max")
     for group in (forecasts, leak):
         made_up_results.add(
             results, group, [0, 1], lambda seed, **point: score(tmp_path, seed=seed, **point)[0]

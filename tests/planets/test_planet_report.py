@@ -50,6 +50,13 @@ def r2(results, model):
     return np.mean([run.metrics["primary_r2"] for run in results.runs if run.params["model"] == model])
 
 
+def test_a_task_that_is_named_by_its_path_gets_the_same_sections(finished):
+    by_path = copy.deepcopy(finished)
+    by_path.groups["forecast"].task = "campaign_jobs.planets.task:forecast"
+    titles = [[getattr(part, "title", "") for part in sections(each)] for each in (finished, by_path)]
+    assert titles[0] == titles[1] and "Forecast skill" in titles[1]
+
+
 def test_the_report_holds_the_scores(finished):
     _, tables = report(finished, figures=True)
     errors = tables["errors"].set_index(["period", "horizon", "variable", "model"])

@@ -3,6 +3,7 @@ import re
 import subprocess
 import sys
 import zipfile
+from importlib.metadata import entry_points
 from pathlib import Path
 
 import click
@@ -10,6 +11,8 @@ import pytest
 
 import campaign
 from campaign.cli import cli
+from campaign.manifest import tasks
+from campaign_jobs.naming import task_of
 
 ROOT = Path(__file__).parents[2]
 
@@ -75,6 +78,13 @@ def test_studies_use_only_public_names():
     public = {"campaign": campaign.__all__, "campaign.report": report.__all__}
     used = [each for each in imports("jobs") if each[1].partition(".")[0] == "campaign"]
     assert used and [each for each in used if each[2] not in public.get(each[1], ())] == []
+
+
+@pytest.mark.parametrize("entry", entry_points(group="campaign.tasks"), ids=lambda entry: entry.name)
+def test_a_shipped_task_is_the_same_by_its_name_and_by_its_path(entry, tmp_path):
+    path = f"{entry.module}:{entry.attr}"
+    assert tasks.find(path, tmp_path, False).declared is tasks.find(entry.name, tmp_path, False).declared
+    assert task_of(campaign.Group("g", path, {})) == entry.name
 
 
 def test_no_timestamp_is_ever_refreshed():

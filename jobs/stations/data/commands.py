@@ -125,7 +125,7 @@ def import_(paths: tuple[Path, ...], out: Path, force: bool, **given: Any) -> No
     \b
     Example:
       campaign data import exports/ --timezone +02:00 --out data/stations
-      campaign data import context.csv --stations sites.csv --unit temperature=F --out data/stations
+      campaign data import log.csv --stations sites.csv --unit temperature=F --out data/stations
     """
     from campaign_jobs.stations.data.headings import ROLES
     from campaign_jobs.stations.data.units import SCALES, named_unit

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from campaign import InputError, Results, RunRecord
 from campaign.report import label, listed
 from campaign_jobs.metrics import masked_mean
+from campaign_jobs.naming import task_of
 from campaign_jobs.stations.forecast.members import Member, load
 from campaign_jobs.stations.network import Floats, Network
 from campaign_jobs.stations.split import Starts
@@ -104,7 +105,7 @@ def ensembles(results: Results, note: Note, data: str | None = None) -> list[Ens
     """An ensemble for each cell that has a finished run without a flag. `note` hears of the runs left out."""
     cells = defaultdict(list)
     for run in results.runs:
-        if results.groups[run.group].task in TASK_NAMES:
+        if task_of(results.groups[run.group]) in TASK_NAMES:
             cells[run.group, json.dumps(run.params, sort_keys=True)].append(run)
     if not cells:
         raise InputError(f"{results.name} has no runs of stations.regression or stations.detection.")

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from campaign import Results
 from campaign.report import Section, Study
+from campaign_jobs.naming import task_of
 from campaign_jobs.stations.report import detection, overview, places, rates, regression, study
 from campaign_jobs.stations.report.contests import Contest, read_contests
 from campaign_jobs.stations.task import TASK_NAMES
@@ -14,7 +15,7 @@ from campaign_jobs.stations.task import TASK_NAMES
 def sections(results: Results) -> Iterator[Section | Study]:
     contests: list[Contest] = []
     for group in results.groups.values():
-        if group.task not in TASK_NAMES:
+        if task_of(group) not in TASK_NAMES:
             continue
         verdict = ""
         if list(group.grid) == ["lr"]:
@@ -27,7 +28,7 @@ def sections(results: Results) -> Iterator[Section | Study]:
             yield Section("Left out of the station analysis", problems, group.name)
         if not (scored := [contest for contest in found if contest.scored]):
             continue
-        if group.task.endswith("regression"):
+        if task_of(group) == "stations.regression":
             yield from regression.sections(results, scored)
             yield places.section(scored)
         else:

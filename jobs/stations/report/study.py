@@ -11,6 +11,7 @@ import numpy as np
 from campaign import Group, Results
 from campaign.report import Benchmark, Cell, Rival, Study, cells, listed
 from campaign_jobs.metrics import masked_mean, ratio
+from campaign_jobs.naming import task_of
 from campaign_jobs.stations.network import Floats
 from campaign_jobs.stations.report.contests import Contest, mean, model_name, words
 from campaign_jobs.stations.report.detection import shifts
@@ -130,7 +131,7 @@ def _caveats(all_cells: Sequence[Cell], contests: Sequence[Contest]) -> Iterator
 
 def describe(results: Results, group: Group, contests: Sequence[Contest], verdict: str) -> Study:
     metric = group.select or group.metric or ""
-    groups = [name for name, each in results.groups.items() if each.task in TASK_NAMES]
+    groups = [name for name, each in results.groups.items() if task_of(each) in TASK_NAMES]
     all_cells = [cell for name in groups for cell in cells(results, name)]
     variants = dict.fromkeys(filter(None, map(variant, all_cells)))
     data = listed(dict.fromkeys(_data(contest.source[0], contest.dataset) for contest in contests), 3)
