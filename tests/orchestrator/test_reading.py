@@ -1,5 +1,6 @@
 """Commands that read change nothing, and work wherever a campaign is."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -41,6 +42,27 @@ def test_a_read_only_copy_opens_without_a_warning(project, unavailable):
         assert list(campaign.load(copy)["loss"]) == [1, 2]
     finally:
         subprocess.run(["umount", "--lazy", copy])
+
+
+def test_adding_to_one_record_leaves_the_others_alone(project):
+    project.tasks("def same(run): return {'loss': 1, 'note': 'equal'}")
+    project.manifest("same")
+    project.local()
+    first, second = campaign.read(project.state).runs
+    for name in ("params", "metrics", "flags", "texts"):
+        getattr(first, name)["mine"] = 1
+        assert "mine" not in getattr(second, name)
+
+
+def test_top_ranks_conditions_apart_whose_long_names_look_alike(project):
+    paths = [f"/{'x' * 40}/{name}/{'y' * 40}" for name in "ab"]
+    project.manifest(seeds=1, group={"grid": {"data": paths, "lr": [1, 2]}, "compare": "lr"})
+    project.local()
+    project("top", "--json")
+    cells = json.loads(project.last.stdout)["cells"]
+    assert [(cell["params"]["data"], cell["rank"]) for cell in cells] == [
+        (path, rank) for path in paths for rank in (1, 2)
+    ]
 
 
 def test_the_ledger_needs_no_recent_sqlite(project):

@@ -1,17 +1,33 @@
 """Properties of the run state machine, and of folding a campaign's files."""
 
 import dataclasses
+import typing
+from dataclasses import astuple
 
 import pytest
+import sqlalchemy
 from hypothesis import given
 from hypothesis import strategies as st
 
 from campaign.scheduling import planning
 from campaign.scheduling.reconcile import View
+from campaign.state import ledger, rules
 from campaign.state.folder import Folder
 from campaign.state.ledger import Ledger
 from campaign.state.orders import Order, Plan
-from campaign.state.records import Attempt, Cause, Group, Outcome, Pool, Recipe, RunRecord, State, Worker
+from campaign.state.records import (
+    Attempt,
+    Cause,
+    Group,
+    Job,
+    Outcome,
+    Pool,
+    Recipe,
+    RunRecord,
+    State,
+    Worker,
+    field_types,
+)
 from campaign.state.store import Reader, Writer
 from campaign.terminal import screen
 from campaign.worker import faults
@@ -137,6 +153,52 @@ def test_the_ledger_holds_what_the_files_say(tmp_path_factory, ends):
         Ledger(Reader(folder)).save()
     stored = Ledger(Reader(folder)).store
     assert stored.campaign == store.campaign
+
+
+def any_of(record, **fixed):
+    """A record with any value in every field, as JSON and SQLite can hold it."""
+    text, number = st.text('aé{}"1 ', max_size=3), st.floats(-1e9, 1e9)
+    value = st.one_of(st.none(), st.booleans(), st.integers(), number, text, st.lists(number, max_size=2))
+    plain = {str: text, int: st.integers(0, 2**62), float: number, bool: st.booleans()}
+    plain |= {dict: st.dictionaries(text, value, max_size=2), list: st.lists(value, max_size=2)}
+    fields = {}
+    for name, kind in field_types(record).items():
+        fields[name] = plain[kind] if kind in plain else st.sampled_from(kind)
+        if type(None) in typing.get_args(typing.get_type_hints(record)[name]):
+            fields[name] |= st.none()
+    return st.builds(record, **fields | {name: st.just(each) for name, each in fixed.items()})
+
+
+@given(any_of(RunRecord, attempts=[]), any_of(Attempt), any_of(Worker), any_of(Job))
+def test_each_table_gives_back_any_record_with_its_types(run, attempt, worker, job):
+    with sqlalchemy.create_engine("sqlite://").begin() as connection:
+        ledger.SCHEMA.create_all(connection)
+        tables = ledger.RUNS, ledger.ATTEMPTS, ledger.WORKERS, ledger.JOBS
+        for table, record in zip(tables, (run, attempt, worker, job), strict=True):
+            table.write(connection, [record])
+            [back] = table.read(connection)
+            assert back == record and list(map(type, astuple(back))) == list(map(type, astuple(record)))
+
+
+@pytest.mark.parametrize(
+    ("params", "group", "alike"),
+    [({"x": 1}, "g", True), ({"x": True}, "g", False), ({"x": 2}, "g", False), ({"x": 1}, "h", False)],
+)
+def test_the_seeds_of_a_cell_have_its_group_and_values(params, group, alike):
+    assert RunRecord("a", "g", 1, {"x": 1}).is_seed_of(RunRecord("b", group, 2, params)) is alike
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "alike"),
+    [
+        ("bad object at 0x7f3a2c", "bad object at 0x55d0ee", True),
+        ("no runs/3fa2c1d09e7b/best.pt", "no runs/bb01f7e2a4c9/best.pt", True),
+        ("loss is 1.5 at step 20", "loss is 12 at step 3", True),
+        ("KeyError: 'lr'", "KeyError: 'wd'", False),
+    ],
+)
+def test_two_sightings_of_an_error_have_one_signature(one, other, alike):
+    assert (rules.signature(one) == rules.signature(other)) is alike
 
 
 def test_fields_that_a_later_release_adds_do_not_stop_a_worker(tmp_path):
