@@ -56,7 +56,8 @@ def _candidates(campaign: Campaign, cells: Cells) -> Iterator[tuple[RunRecord, l
     """Each of a group's planned runs, with the ids that it may have had."""
     name, spec = cells.name, cells.spec
     stored = [run for run in campaign.runs.values() if run.group in (name, spec.was)]
-    shapes = {_shape(params) for run in stored for params in (run.params, run.known_params)}
+    shapes = {_shape(run.params) for run in stored}
+    shapes |= {_shape(run.known_params) for run in stored if run.assumed}
     programs = {(run.group, run.recipe) for run in stored}
     recipes = [(group, campaign.recipes[key]) for group, key in programs]
     earlier = [(group, program(each.command or spec.task, each.env)) for group, each in recipes]
@@ -75,8 +76,9 @@ def _candidates(campaign: Campaign, cells: Cells) -> Iterator[tuple[RunRecord, l
                     if group == spec.was or (group == name and (gained or what == cells.program)):
                         forms[cells.prefix(group, what), text] = None
         forms.pop((cells.prefix(name, cells.program), cell.text), None)
+        ordered = sorted(forms)
         for run in cell.runs:
-            yield run, [cells.run_id(prefix, run, text) for prefix, text in sorted(forms)]
+            yield run, [cells.run_id(prefix, run, text) for prefix, text in ordered]
 
 
 def adopt(campaign: Campaign, plan: Expansion) -> None:
@@ -94,6 +96,9 @@ def adopt(campaign: Campaign, plan: Expansion) -> None:
 def _adopt_group(campaign: Campaign, cells: Cells, aliases: dict[str, str], used: set[str]) -> None:
     claims = []
     for run, ids in _candidates(campaign, cells):
+        if not ids and run.id not in aliases:  # as for nearly all runs
+            used.add(run.id)
+            continue
         # What the manifest says today comes before what an earlier one said.
         found = [(1, id) for each in ids for id in (each, aliases.get(each, ""))]
         for rank, id in [(0, run.id), *found, (2, aliases.get(run.id, ""))]:

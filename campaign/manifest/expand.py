@@ -219,9 +219,9 @@ class Cells:
             for run, others in zip(self.runs, needed, strict=True):
                 run.needs[group] = [other.id for other in others]
         prefix = self.prefix(self.name, self.program)
-        for cell in self.cells:
-            for run in cell.runs:
-                run.id = self.run_id(prefix, run, cell.text)
+        for turn in range(len(self.cells[0].runs)):
+            for cell in self.cells:
+                cell.runs[turn].id = self.run_id(prefix, cell.runs[turn], cell.text)
 
     def _resolve(self, given: dict[str, Any]) -> Cell:
         params = identity = dict(given)
@@ -273,12 +273,9 @@ class Cells:
             raise self.document.error(("groups", self.name, "exclude"), "this leaves the group no cell.")
         self.cells = list(found.values())
         trials = range(self.spec.search.trials) if self.spec.search else [None]
-        for cell in self.cells:
-            cell.runs = [
-                RunRecord("", self.name, seed, cell.params, trial=trial)
-                for trial in trials
-                for seed in self.spec.seeds
-            ]
+        # Made in the order of the plan, in which later passes over 100,000 of them find memory close by.
+        for trial, seed, cell in itertools.product(trials, self.spec.seeds, self.cells):
+            cell.runs.append(RunRecord("", self.name, seed, cell.params, trial=trial))
         grid = {
             axis: distinct([resolved.get((axis, repr(value)), value) for value in values])
             for axis, values in self.spec.axes.items()

@@ -62,11 +62,12 @@ class Snapshot:
         temporary = target.with_name(f".{os.urandom(6).hex()}")
         try:
             temporary.mkdir(parents=True)
-            for parent in {(temporary / name).parent for name in (*self.files, *self.links)}:
-                parent.mkdir(parents=True, exist_ok=True)
+            for parent in {os.path.dirname(name) for name in (*self.files, *self.links)}:
+                (temporary / parent).mkdir(parents=True, exist_ok=True)
             for name, (content, mode) in self.files.items():
-                (temporary / name).write_bytes(content)
-                (temporary / name).chmod(mode & 0o555)
+                with open(os.path.join(temporary, name), "wb") as file:
+                    file.write(content)
+                    os.fchmod(file.fileno(), mode & 0o555)
             for name, path in self.links.items():
                 (temporary / name).symlink_to(path)
             temporary.rename(target)
@@ -83,6 +84,6 @@ def _package_files(package: str) -> dict[str, Path]:
     found: dict[str, Path] = {}
     for folder, folders, names in os.walk(top):
         folders[:] = [name for name in folders if name != "__pycache__" and not name.startswith(".")]
-        paths = [Path(folder, name) for name in names if not name.startswith(".")]
-        found |= {f"{package}/{path.relative_to(top)}": path for path in paths if path.is_file()}
-    return found
+        within = Path(package, os.path.relpath(folder, top))
+        found |= {f"{within}/{name}": Path(folder, name) for name in names if not name.startswith(".")}
+    return {name: path for name, path in found.items() if path.is_file()}

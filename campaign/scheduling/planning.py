@@ -20,7 +20,6 @@ from campaign.units import count, some
 RecipeOf = Callable[[RunRecord], Recipe]
 # The parts of a recipe that are its code, as against its resources and limits.
 CODE = ("function", "command", "code", "layout", "place", "commit", "trial", "declared")
-LISTED = operator.attrgetter("id", "group", "params", "assumed", "needs")  # what a plan says of a run
 ALREADY = {
     State.PENDING: "queued",
     State.RUNNING: "running",
@@ -100,7 +99,7 @@ def submit(campaign: Campaign, wish: Wish, served: set[str]) -> Proposal:
         order.keep = {run.id: wish.recipe_of(run).code for run in outdated.runs}
     with_today = starting - resuming
     runs = [run if id in with_today else _as_stored(known[id], run, wish) for id, run in named.items()]
-    if wish.plan.groups != campaign.groups or [*map(LISTED, runs)] != [*map(LISTED, campaign.current())]:
+    if wish.plan.groups != campaign.groups or not _is_same_plan(runs, campaign.current()):
         order.plan = Plan(wish.plan.groups, runs)
     return Proposal(order, [*_summary(campaign, wish, named, starting), *_dropped_note(dropped)])
 
@@ -117,6 +116,11 @@ def selected(campaign: Campaign, plan: Plan, only: Sequence[str]) -> set[str]:
             ids.update([run.id], *run.needs.values())
             searches.add(plan.groups[run.group].best_of)
     return ids
+
+
+def _is_same_plan(new: list[RunRecord], old: list[RunRecord]) -> bool:
+    listed = operator.attrgetter("id", "group", "params", "assumed", "needs")
+    return len(new) == len(old) and all(map(operator.eq, map(listed, new), map(listed, old)))
 
 
 def _as_stored(stored: RunRecord, planned: RunRecord, wish: Wish) -> RunRecord:
@@ -176,7 +180,7 @@ def _summary(campaign: Campaign, wish: Wish, named: dict[str, RunRecord], starti
     parts = {"new": new, "started again": len(starting) - new}
     parts |= {f"already {word}": states[state] for state, word in ALREADY.items()}
     split = ", ".join(f"{number:,} {what}" for what, number in parts.items() if number)
-    notes = [f"{campaign.name}: {count(len(wish.selected | starting), 'run')} ({split})."]
+    notes = [f"{campaign.name}: {count(len(left) + len(starting), 'run')} ({split})."]
     if states[State.FAILED]:
         notes.append("Failed runs stay failed until you ask: campaign retry")
 

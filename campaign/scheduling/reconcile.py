@@ -21,7 +21,7 @@ from campaign.slurm.client import Row, SlurmError
 from campaign.state.campaign import Campaign
 from campaign.state.folder import Folder
 from campaign.state.orders import Order
-from campaign.state.records import FOLLOW_UP, Attempt, Job, JobState, State, Worker
+from campaign.state.records import FOLLOW_UP, UNFINISHED, Attempt, Job, JobState, State, Worker
 from campaign.state.store import Reader, Writer
 
 LOG_MARKS = {
@@ -112,7 +112,7 @@ def reconcile(store: Reader, assume_gone: bool = False) -> View:
     workers = [worker for worker in campaign.workers.values() if worker.ended is None]
     jobs = [job for job in campaign.jobs.values() if job.ended is None]
     ids = [*(job.id for job in jobs), *(worker.job for worker in workers if worker.job)]
-    unfinished = campaign.tally(State.PENDING) + campaign.tally(State.RUNNING)
+    unfinished = (pool for state in UNFINISHED for pool in campaign.tally(state))
     view = View()
     if ids or any(campaign.pools[pool].site for pool in unfinished):
         try:
@@ -264,6 +264,8 @@ def _ended_by_scancel(campaign: Campaign, pools: Collection[str]) -> bool:
 
 def left_by_scancel(campaign: Campaign) -> list[str]:
     """The pending runs of each pool whose last worker the user has cancelled. They count as cancelled too."""
+    if not any(campaign.sent(pool, JobState.CANCELLED) for pool in campaign.pools):
+        return []
     pools = [pool for pool in campaign.tally(State.PENDING) if campaign.pools[pool].site]
     if not _ended_by_scancel(campaign, campaign.pools):
         pools = [pool for pool in pools if _ended_by_scancel(campaign, [pool])]

@@ -66,8 +66,11 @@ class Campaign:
 
     def tally(self, state: State) -> Counter[str]:
         """How many of the current runs are in a state, by pool. Those that wait for others need no worker."""
-        runs = (run for run in self.runs.values() if run.state is state and run.position is not None)
-        return Counter(self.recipes[run.recipe].pool for run in runs if not run.held)
+        runs = [run for run in self.runs.values() if run.state is state and run.position is not None]
+        pools = Counter[str]()
+        for recipe, number in Counter([run.recipe for run in runs if not run.held]).items():
+            pools[self.recipes[recipe].pool] += number
+        return pools
 
     def users_of(self, id: str) -> list[str]:
         """The runs that need a run."""

@@ -15,7 +15,7 @@ import operator
 import os
 import sqlite3
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +50,7 @@ META = sql.Table("meta", SCHEMA, sql.Column("key", sql.Text, primary_key=True), 
 # The few records of these kinds are kept as JSON in the table `meta`.
 SMALL: dict[str, type] = {"groups": Group, "recipes": Recipe, "pools": Pool, "sources": Source}
 NUMBERS = {int: sql.Integer, float: sql.Float, bool: sql.Integer}
+Converter = Callable[[Any], Any] | None  # None leaves a column as it is
 
 
 class Table:
@@ -68,30 +69,40 @@ class Table:
         self.table = sql.Table(name, SCHEMA, *columns)
 
     def read(self, connection: sql.Connection) -> Iterator[Any]:
-        """The records. They share their equal texts, dicts and lists, which halves the memory."""
+        """The records. They share their equal texts, dicts and lists, which nearly halves the memory."""
         decoders = [_decoder(kind) for kind in self.types.values()]
         for rows in connection.execute(self.table.select()).partitions(BATCH):
-            columns = zip(decoders, zip(*rows, strict=True), strict=True)
-            decoded = (map(decode, values) if decode else values for decode, values in columns)
-            yield from map(self.record, *decoded)
+            yield from map(self.record, *_columns(rows, decoders))
 
     def write(self, connection: sql.Connection, records: Iterable[Any]) -> None:
         statement = str(self.table.insert().prefix_with("OR REPLACE").compile(connection))
+        encoders = [_encoder(kind) for kind in self.types.values()]
         rows = map(operator.attrgetter(*self.types), records)
         while batch := list(itertools.islice(rows, BATCH)):
-            columns = zip(self.types.values(), zip(*batch, strict=True), strict=True)
-            encoded = (map(_encode, values) if kind in (dict, list) else values for kind, values in columns)
-            connection.exec_driver_sql(statement, list(zip(*encoded, strict=True)))
+            connection.exec_driver_sql(statement, list(zip(*_columns(batch, encoders), strict=True)))
 
 
-def _decoder(kind: type) -> Callable[[Any], Any] | None:
-    if kind in (int, float):
-        return None
-    convert = json.loads if kind in (dict, list) else kind
+def _columns(rows: Sequence[Iterable[Any]], converters: list[Converter]) -> Iterator[Iterable[Any]]:
+    for convert, values in zip(converters, zip(*rows, strict=True), strict=True):
+        yield map(convert, values) if convert else values
+
+
+def _remembering(convert: Callable[[Any], Any]) -> Converter:
     return functools.lru_cache(REMEMBERED)(lambda value: None if value is None else convert(value))
 
 
-def _encode(value: dict[str, Any] | list[Any] | None) -> str | None:
+def _decoder(kind: type) -> Converter:
+    return None if kind in (int, float) else _remembering(json.loads if kind in (dict, list) else kind)
+
+
+def _encoder(kind: type) -> Converter:
+    if kind in (dict, list):
+        return _json
+    # SQLite would take bools and enums as they are, but slowly.
+    return None if kind in (int, float, str) else _remembering(int if kind is bool else str)
+
+
+def _json(value: dict[str, Any] | list[Any] | None) -> str | None:
     if value is None:
         return None
     return json.dumps(value) if value else str(value)  # most are empty, and `str` is much quicker
