@@ -44,7 +44,7 @@ class View:
     rows: dict[str, Row] | None = None  # all of the user's jobs; None if Slurm was not asked, or failed
     own: dict[str, list[Row]] = field(default_factory=dict)  # our live jobs, by pool or FOLLOW_UP
     warning: str = ""
-    late: bool = False  # whether a job has ended well, and its last words are not yet to be seen
+    late: bool = False  # whether a job has ended well, but this host does not yet see its journal's end
 
     @property
     def unanswered(self) -> bool:
@@ -120,7 +120,7 @@ def reconcile(store: Reader, assume_gone: bool = False) -> View:
             _check_cluster(campaign, view, ids)
         except SlurmError as error:
             view = View(warning=f"Slurm did not answer, so running and queued work may have ended: {error}")
-            store.refresh()  # it may have taken long to say nothing
+            store.refresh()  # the timeout may have been long, and workers have gone on
     if view.rows is not None:
         _close_jobs(store, view, jobs)
     elif assume_gone:
@@ -162,7 +162,7 @@ def _close_jobs(store: Reader, view: View, jobs: list[Job]) -> None:
     ends = {row.id: (row.state, row.ended) for job in jobs if (row := rows.get(job.id)) and not row.live}
     if forgotten := [job.id for job in jobs if job.id not in live and job.id not in ends]:
         ends |= _ends_in_accounting(store, view, forgotten)
-    store.refresh()  # whoever dismissed a job said so first
+    store.refresh()  # a job that we cancelled ourselves is noted as such before the scancel
     for job in jobs:
         if job.id in ends and campaign.jobs[job.id].ended is None:
             state, ended = ends[job.id]
@@ -227,11 +227,11 @@ def _close_attempts(store: Reader) -> None:
         worker = campaign.workers.get(attempt.worker)
         if worker and worker.ended is not None:
             store.read_journal(f"{worker.id}.jsonl")
-            if campaign.runs[attempt.run].attempts[-1] is attempt and (ended := inquest(store, attempt)):
+            if campaign.runs[attempt.run].attempts[-1] is attempt and (ended := judge_orphan(store, attempt)):
                 store.record(ended)
 
 
-def inquest(store: Reader, attempt: Attempt) -> Attempt | None:
+def judge_orphan(store: Reader, attempt: Attempt) -> Attempt | None:
     """How the attempt of a dead worker ended, by its files. None while its supervisor is still at work."""
     from campaign.state import verdict
 

@@ -186,7 +186,7 @@ class Recipe:
     home: str = ""  # where the campaign's folder was, to tell whether it has moved
     commit: str = ""
     trial: str | None = None  # the function that finds the fastest way to train on a card
-    resumes: bool = False  # the user's word that its runs go on from their checkpoints
+    resumes: bool = False  # whether the manifest says that its runs go on from their checkpoints
     env: dict[str, str] = field(default_factory=dict)
     declared: str | None = None  # the Task that fills in defaults once parameters are chosen
     needs: dict[str, list[str]] = field(default_factory=dict)  # for a rerun: folders in another campaign

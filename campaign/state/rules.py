@@ -53,7 +53,7 @@ def hold(run: RunRecord, needs: list[RunRecord]) -> None:
             run.held = not run.settled or any(each.state is not State.SUCCEEDED for each in needs)
 
 
-def needs_solitude(run: RunRecord) -> bool:
+def must_run_alone(run: RunRecord) -> bool:
     """True if sharing a GPU or a process may have caused a failure. It then gets both to itself."""
     return any(
         attempt.cause is Cause.OUT_OF_MEMORY

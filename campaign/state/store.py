@@ -97,7 +97,7 @@ class Writer(Reader):
     def __init__(self, folder: Folder) -> None:
         super().__init__(folder)
         self.begin()
-        self.patient = False  # whether to wait while the disk is full; a job can, a person cannot
+        self.patient = False  # whether to wait while the disk is full: jobs do, commands do not
 
     def begin(self, name: str = "") -> None:
         """Write to a new journal from now on."""

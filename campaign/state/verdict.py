@@ -248,7 +248,7 @@ def classify(record: Trace, stop: Stop | None, log: str) -> Stop:
     if not crashed:
         return Stop(Outcome.INTERRUPTED, Cause.LOST, "the process that watched it was killed")
     detail = _crash(record, log)
-    if record.full:  # its own words for that could not be written
+    if record.full:  # its own error message could not be written to the full disk
         return NO_ROOM
     if CARD_FULL.search(detail) or MEMORY_FULL.search(detail) or (record.oom and KILLED.search(detail)):
         return Stop(Outcome.FAILED, Cause.OUT_OF_MEMORY, detail)

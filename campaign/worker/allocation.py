@@ -114,7 +114,7 @@ class SlurmAllocation(Allocation):
             signal.raise_signal(signal.SIGTERM)  # Slurm has sent its own only to the job's steps
 
     def left(self, confirm: bool) -> float:
-        alarmed = self._sentry and not self._in_grace and self._sentry.has_fallen()
+        alarmed = self._sentry and not self._in_grace and self._sentry.has_ended()
         if alarmed or (confirm and self.deadline - time.monotonic() < self.warning):
             self.update(client.job(self.worker.job))
         return self.deadline - time.monotonic()
@@ -157,7 +157,7 @@ class Sentry:
         self._step: subprocess.Popen[bytes] | None = None
         self._next = 0.0
 
-    def has_fallen(self) -> bool:
+    def has_ended(self) -> bool:
         """Whether the step has ended since the last look. It is started again after a while."""
         if self._step and self._step.poll() is not None:
             self._step = None

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from campaign import files
-from campaign.scheduling.reconcile import inquest
+from campaign.scheduling.reconcile import judge_orphan
 from campaign.state import rules, verdict
 from campaign.state.inputs import Inputs
 from campaign.state.records import Attempt, Cause, Outcome, Pool, RunRecord, State, Worker
@@ -114,7 +114,7 @@ class Claims:
         for run in itertools.chain(urgent, self._candidates()):
             if not self._is_ready(run, whole):
                 continue
-            alone = rules.needs_solitude(run)
+            alone = rules.must_run_alone(run)
             if alone and not idle:
                 return []  # let the card empty
             if not heed():
@@ -171,7 +171,7 @@ class Claims:
             return False
         # It may have finished meanwhile.
         self.store.read_journal(f"{last.worker}.jsonl")
-        ended = inquest(self.store, dataclasses.replace(last, cause=None, detail=""))
+        ended = judge_orphan(self.store, dataclasses.replace(last, cause=None, detail=""))
         if ended and ended.outcome is Outcome.SUCCEEDED:
             self.store.record(ended)
         return bool(self._rank(run))
@@ -208,7 +208,7 @@ class Claims:
             if other is not run
             and other.recipe == run.recipe
             and other.is_seed_of(run)
-            and not rules.needs_solitude(other)
+            and not rules.must_run_alone(other)
             and self._is_ready(other, whole)
         ]
 

@@ -124,11 +124,11 @@ class Execution:
         """Whether the run was told to stop, and not by us: then the worker's own SIGTERM is on its way."""
         if self.stops:
             return False
-        record = self._last_words(next(iter(self.open)))
+        record = self._record_at_exit(next(iter(self.open)))
         terminated = record.exit in (-signal.SIGTERM, 128 + signal.SIGTERM)
         return record.result is None and bool(terminated or record.asked or record.stopped)
 
-    def _last_words(self, id: str) -> verdict.Trace:
+    def _record_at_exit(self, id: str) -> verdict.Trace:
         if id not in self._records:
             self._records[id] = files.patiently(lambda: verdict.read_record(self.store.folder, self.open[id]))
         return self._records[id]
@@ -139,7 +139,7 @@ class Execution:
         return [self._close(id, why) for id in list(self.open)]
 
     def _close(self, id: str, why: Stop | None) -> Attempt:
-        record = self._last_words(id)
+        record = self._record_at_exit(id)
         attempt, now = self.open.pop(id), time.time()
         if self.gpu_seconds[id] and not self.alone:
             attempt = dataclasses.replace(

@@ -132,7 +132,7 @@ class Loop:
         for execution in self.executions:
             execution.let_finish(until)
             execution.stop(verdict.STOPS.get(reason, verdict.LOST), grace - moment)
-        # Said at once: we may be killed before the runs have stopped.
+        # Recorded at once: we may be killed before the runs have stopped.
         self.store.record(dataclasses.replace(self.worker, reason=reason))
         if reason is JobState.CANCELLED:
             job = self.campaign.jobs.get(self.worker.job) or Job(self.worker.job, self.pool.key)
@@ -232,7 +232,7 @@ class Loop:
             leaving.mark(self.store.folder, self.worker, at_work=True)
             return False
         self._end()
-        # Our end is on record. So a submit from now on sees it, and we see one that came before.
+        # Our end is on record, so a later submit will send a new worker. An earlier one must be seen here.
         files.patiently(self.store.read_orders)
         if not lightly or self.campaign.facts.asked != asked:
             files.patiently(self._hand_over)
