@@ -8,6 +8,7 @@ from __future__ import annotations
 import json
 import os
 import shutil
+import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -72,7 +73,9 @@ def submit(
     has_slurm = not local and not (dry_run and quiet) and bool(shutil.which("sbatch"))
     from campaign.slurm import limits
 
-    asking = limits.ask_early() if has_slurm else None  # Slurm answers while the libraries load
+    limits.tables.cache_clear()
+    asking = threading.Thread(target=limits.try_tables if has_slurm else None, daemon=True)
+    asking.start()  # Slurm answers while we load the libraries and read the manifest
 
     from campaign.manifest import earlier
     from campaign.manifest.request import Prepared
@@ -88,8 +91,9 @@ def submit(
         client.require()
         check_folder(folders.home())
     prepared.freeze((plan.cells[name], group.metric) for name, group in plan.groups.items())
-    if asking and not (dry_run and isinstance(asking.exception(), client.SlurmError)):
-        prepared.tables = asking.result()
+    asking.join()
+    if has_slurm:
+        prepared.tables = limits.try_tables() if dry_run else limits.tables()
     submission = Submission(prepared, only, workers, keep, redo, replace)
     if dry_run:
         from campaign.terminal.preview import preview
@@ -191,7 +195,7 @@ def finish(store: Writer, runs: list[RunRecord], local: bool, wait: bool) -> Sub
 
 
 def observe(folder: Folder, save: bool = True) -> tuple[Reader, View]:
-    """The same, checked against Slurm unless all has ended."""
+    """A campaign as its files have it, checked against Slurm unless all has ended."""
     from campaign.scheduling.reconcile import View, reconcile
     from campaign.state.ledger import replay
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import re
-import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from campaign import units
@@ -107,19 +107,11 @@ def tables() -> Tables:
         )
 
 
-def ask_early() -> Future[Tables]:
-    """Begin to read the settings anew, while the caller goes on."""
-    answer: Future[Tables] = Future()
-
-    def ask() -> None:
-        try:
-            answer.set_result(tables())
-        except Exception as error:
-            answer.set_exception(error)
-
-    tables.cache_clear()
-    threading.Thread(target=ask, daemon=True).start()  # a mistake in the manifest should not wait for it
-    return answer
+def try_tables() -> Tables | None:
+    """None if Slurm does not answer. A failure is not remembered, so the next call asks again."""
+    with contextlib.suppress(SlurmError):
+        return tables()
+    return None
 
 
 def _whole(text: str) -> int | None:

@@ -3,6 +3,7 @@
 import csv
 import os
 import re
+import shutil
 import subprocess
 import sys
 
@@ -120,6 +121,18 @@ def test_a_refusal_shows_slurms_words_and_costs_no_retry(user):
     user.write("site.sbatch", SITE)
     user.submit("--wait")
     assert user.outcomes() == [("succeeded", 1, None)] * 2
+
+
+def test_a_controller_that_misses_one_question_is_asked_again(user):
+    script = f"""#!/bin/sh
+        if [ "$*" = "show config" ] && mkdir {user.path}/asked; then echo Socket timed out >&2; exit 1; fi
+        exec {shutil.which("scontrol", path=user.env["PATH"])} "$@"
+    """
+    user.write("bin/scontrol", script).chmod(0o755)
+    user.cluster.pause()
+    user.manifest()
+    said = user.submit(env={"PATH": f"{user.path}/bin:{user.env['PATH']}"})
+    assert "Sent 2 workers" in said and (user.path / "asked").exists()
 
 
 def test_a_refused_group_holds_up_no_other(user):
