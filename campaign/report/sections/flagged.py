@@ -11,7 +11,7 @@ from campaign.report.analysis import Analysis
 from campaign.report.document import Block, Finding, Section, Table, Text
 from campaign.report.frames import Row, spelt
 from campaign.report.ranking import Entrant, Ranking
-from campaign.report.words import listed, number, spans, supported
+from campaign.report.words import capital, listed, number, seeds_named, spans, supported
 
 MOST_NAMED = 3
 COLUMNS = ["flagged seeds", "mean", "mean without", "SD", "SD without", "shift"]
@@ -54,9 +54,9 @@ def _influences(ranking: Ranking) -> Iterator[Influence]:
 
 def _sentence(analysis: Analysis, each: Influence) -> str:
     names = listed(dict.fromkeys(name for run in each.runs for name in analysis.flags[run]))
-    seed, verb, them = ("Seed", "is", "it") if len(each.seeds) == 1 else ("Seeds", "are", "them")
+    verb, them = ("is", "it") if len(each.seeds) == 1 else ("are", "them")
     cell = each.full.cell
-    text = f"{seed} {spans(each.seeds)}{f' of {cell.name}' if cell and cell.point else ''} "
+    text = f"{capital(seeds_named(each.seeds))}{f' of {cell.name}' if cell and cell.point else ''} "
     text += f"{verb} flagged ({names}) and kept in every statistic."
     if each.clean.values:
         spec = supported([each.clean.summary])
